@@ -1,0 +1,1 @@
+//! Services beneath the `uct` transport layer. This crate knows no transport.
