@@ -5,3 +5,4 @@ pub mod racy;
 pub mod accounting;
 pub mod alloc;
 pub mod settings;
+pub mod pool;
