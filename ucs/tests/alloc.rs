@@ -18,7 +18,7 @@ fn turn() -> MutexGuard<'static, ()> {
 
 /// Writes past the harness's capture, so that a skip always shows.
 fn skip(why: &str) {
-    writeln!(io::stderr(), "skipped: {why}").unwrap();
+    io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
 }
 
 fn request(len: usize, methods: &[Method]) -> Request<'_> {
