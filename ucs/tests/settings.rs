@@ -74,6 +74,7 @@ fn words_and_lists() {
     reads("Eth0".to_owned(), &[" Eth0 "]);
     reads(vec![Method::Huge, Method::Heap], &["huge,heap", " HUGE , Heap, "]);
     refuses::<Vec<Method>>("\"hug\", it is not one of md, thp, heap, mmap, huge", &["heap,hug"]);
+    refuses::<Vec<Method>>("no item", &[",", " , ,"]);
 }
 
 #[test]

@@ -91,7 +91,11 @@ impl<T: Value> Value for Vec<T> {
         let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
         let parse =
             |item| T::parse(item).map_err(|why| ParseError::new(format!("in {:?}, {why}", excerpt(item))));
-        items.map(parse).collect()
+        let list: Self = items.map(parse).collect::<Result<_, _>>()?;
+        if list.is_empty() && text.contains(',') {
+            return Err(ParseError::new("the list has commas but no item"));
+        }
+        Ok(list)
     }
 
     fn display(&self) -> String {
