@@ -1,0 +1,69 @@
+//! The table of built-in transports, and all that follows from it.
+#![allow(unused, unreachable_pub, reason = "what is used depends on the features")]
+
+use std::any::Any;
+
+use crate::any::DynIface;
+use crate::{Iface, WithTransport};
+
+macro_rules! transports {
+    ($($feature:literal => $home:ident::$type:ident $(+ $settings:ident)?;)*) => {
+        pub(crate) mod types {
+            $(#[cfg(feature = $feature)] pub use $home::$type;)*
+        }
+
+        pub(crate) mod settings {
+            $(#[cfg(feature = $feature)] pub use $home::{$($settings::*)?};)*
+        }
+
+        pub(crate) const NAMES: &[&str] =
+            &[$(#[cfg(feature = $feature)] <$home::$type as crate::Transport>::NAME,)*];
+
+        /// Runs `work` on the transport that has exactly this name.
+        pub(crate) fn with_named<W: WithTransport>(name: &str, work: W) -> Option<W::Output> {
+            match name {
+                $(#[cfg(feature = $feature)] <$home::$type as crate::Transport>::NAME => {
+                    Some(work.call::<$home::$type>())
+                })*
+                _ => None,
+            }
+        }
+
+        #[allow(clippy::large_enum_variant, reason = "a box would cost a load on every call")]
+        pub(crate) enum Variant {
+            $(#[cfg(feature = $feature)] $type($home::$type),)*
+            Other(Box<dyn DynIface>),
+        }
+
+        impl Variant {
+            pub(crate) fn new(iface: impl Iface) -> Self {
+                let mut slot = Some(iface);
+                $(#[cfg(feature = $feature)] if let Some(iface) = take_if_it_is(&mut slot) {
+                    return Self::$type(iface);
+                })*
+                Self::Other(Box::new(slot.expect("no built-in type took it")))
+            }
+        }
+
+        /// Evaluates one expression for whichever built-in iface a [`Variant`] holds, or another for the box.
+        macro_rules! dispatch {
+            ($variant:expr, $iface:ident => $builtin:expr, $boxed:ident => $other:expr) => {
+                match $variant {
+                    $(#[cfg(feature = $feature)] crate::builtin::Variant::$type($iface) => $builtin,)*
+                    crate::builtin::Variant::Other($boxed) => $other,
+                }
+            };
+        }
+        pub(crate) use dispatch;
+    };
+}
+
+// One line for each: its cargo feature, its type, and the module of its own settings if it has any.
+transports! {
+    "self" => uct_core::Loopback;
+    "posix" => uct_mm::Posix + settings;
+}
+
+fn take_if_it_is<T: Any>(slot: &mut dyn Any) -> Option<T> {
+    slot.downcast_mut::<Option<T>>()?.take()
+}

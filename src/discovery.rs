@@ -1,0 +1,174 @@
+//! Finding transports, their devices and their settings, and opening one by name.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::sync::Once;
+
+use crate::settings::Entry;
+use crate::{AnyIface, Device, Settings, SetupError, Transport, builtin};
+
+/// The most characters of an unknown name that an error repeats.
+const NAME_EXCERPT: usize = 80;
+
+/// Work that is compiled once for each transport, for [`with_transport`] to choose from.
+pub trait WithTransport {
+    /// What the work gives.
+    type Output;
+
+    /// Does the work on the transport `T`.
+    fn call<T: Transport>(self) -> Self::Output;
+}
+
+/// The names of the transports in this build, whether or not they work on this machine.
+pub fn transports() -> &'static [&'static str] {
+    builtin::NAMES
+}
+
+/// Opens the named transport on its best device, with the [settings in the environment](settings_from_env).
+///
+/// # Errors
+/// Those of [`settings_from_env`] and [`open_with`].
+pub fn open(name: &str) -> Result<AnyIface, SetupError> {
+    open_with(name, None, &settings_from_env()?)
+}
+
+/// Opens the named transport on `device`, or on its best one if that is `None` or blank.
+///
+/// ```
+/// use uct::settings::{Count, MAX_ENDPOINTS};
+/// use uct::{Settings, Tx};
+///
+/// let settings = Settings::default().with(&MAX_ENDPOINTS, Count(16))?;
+/// for &name in uct::transports() {
+///     assert_eq!(uct::open_with(name, None, &settings)?.attributes().transport, name);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// Those of [`with_transport`] and [`Transport::open`].
+pub fn open_with(name: &str, device: Option<&str>, settings: &Settings) -> Result<AnyIface, SetupError> {
+    struct Open<'a>(Option<&'a str>, &'a Settings);
+
+    impl WithTransport for Open<'_> {
+        type Output = Result<AnyIface, SetupError>;
+
+        fn call<T: Transport>(self) -> Self::Output {
+            T::open(self.0, self.1).map(AnyIface::new)
+        }
+    }
+
+    with_transport(name, Open(device.map(str::trim).filter(|device| !device.is_empty()), settings))?
+}
+
+/// Runs `work` with the type of the named transport: one choice at run time, and static dispatch after it.
+///
+/// The name may be in any letter case, with spaces around it.
+///
+/// ```
+/// use uct::{Settings, SetupError, Transport, WithTransport};
+///
+/// struct LongestMessage;
+///
+/// impl WithTransport for LongestMessage {
+///     type Output = Result<usize, SetupError>;
+///
+///     fn call<T: Transport>(self) -> Self::Output {
+///         Ok(T::open(None, &Settings::default())?.attributes().max_message)
+///     }
+/// }
+///
+/// for name in uct::transports() {
+///     println!("{name}: {} bytes", uct::with_transport(name, LongestMessage)??);
+/// }
+/// # Ok::<(), SetupError>(())
+/// ```
+///
+/// # Errors
+/// If this build has no such transport. The error lists those that it has.
+pub fn with_transport<W: WithTransport>(name: &str, work: W) -> Result<W::Output, SetupError> {
+    let known = transports().iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
+    known.and_then(|known| builtin::with_named(known, work)).ok_or_else(|| unknown_transport(name))
+}
+
+/// The devices of every transport, usable or not.
+///
+/// ```
+/// for device in uct::devices(&uct::settings_from_env()?) {
+///     match device.attributes {
+///         Ok(attributes) => println!("{}/{}: {:?}", device.transport, device.name, attributes.features),
+///         Err(why) => println!("{}/{}: {why}", device.transport, device.name),
+///     }
+/// }
+/// # Ok::<(), uct::SetupError>(())
+/// ```
+pub fn devices(settings: &Settings) -> Vec<Device> {
+    #[derive(Clone, Copy)]
+    struct Devices<'a>(&'a Settings);
+
+    impl WithTransport for Devices<'_> {
+        type Output = Vec<Device>;
+
+        fn call<T: Transport>(self) -> Self::Output {
+            T::devices(self.0)
+        }
+    }
+
+    with_each(Devices(settings)).flatten().collect()
+}
+
+/// Every setting in this build, once: the common ones, and then each transport's.
+///
+/// ```
+/// for entry in uct::schema() {
+///     println!("{}={}  # {}", entry.variable(), entry.default_text(), entry.help());
+/// }
+/// ```
+pub fn schema() -> Vec<&'static dyn Entry> {
+    #[derive(Clone, Copy)]
+    struct Entries;
+
+    impl WithTransport for Entries {
+        type Output = &'static [&'static dyn Entry];
+
+        fn call<T: Transport>(self) -> Self::Output {
+            T::settings()
+        }
+    }
+
+    let mut seen = HashSet::new();
+    let entries = uct_core::settings::ALL.iter().chain(with_each(Entries).flatten());
+    entries.copied().filter(|entry| seen.insert(entry.variable())).collect()
+}
+
+/// Reads the `UCT_*` variables. Those that name no setting get a warning on stderr, once per process.
+///
+/// # Errors
+/// If a value is malformed or out of range. The error names the variable and says what it takes.
+pub fn settings_from_env() -> Result<Settings, SetupError> {
+    static WARNED: Once = Once::new();
+    let (settings, unknown) =
+        Settings::from_env(&schema()).map_err(|error| SetupError::new("read the settings", error))?;
+    if !unknown.is_empty() {
+        WARNED.call_once(|| {
+            let warnings: String = unknown.iter().map(|name| format!("uct: warning: {name}\n")).collect();
+            // `eprint!` would panic on a closed pipe.
+            let _ = io::stderr().write_all(warnings.as_bytes());
+        });
+    }
+    Ok(settings)
+}
+
+fn with_each<W: WithTransport + Copy>(work: W) -> impl Iterator<Item = W::Output> {
+    transports().iter().filter_map(move |name| builtin::with_named(name, work))
+}
+
+fn unknown_transport(name: &str) -> SetupError {
+    let name: String = name.trim().chars().take(NAME_EXCERPT).collect();
+    let remedy = match transports() {
+        [] => "turn on a transport's feature of the crate uct".to_owned(),
+        names => format!("choose one of: {}", names.join(", ")),
+    };
+    SetupError::new(format!("use the transport {name:?}"), "this build has none of that name")
+        .with_remedy(remedy)
+}

@@ -1,0 +1,73 @@
+//! Active messages, put, get and atomics between processes: a transport layer in the shape of UCX's UCT.
+//!
+//! An [`Iface`] is one thread's access to one transport. Hand its [address](Iface::address) to a peer by any
+//! means, [connect](Iface::connect), send through [`Tx`], and call [`progress`](Iface::progress) to learn what
+//! happened. No call blocks, but for [`Iface::wait`] and those of [`IfaceExt`], and none needs `unsafe`.
+//!
+//! ```
+//! # #[cfg(feature = "self")] {
+//! use uct::{Event, Iface, IfaceExt, Tx};
+//!
+//! let mut iface = uct::open("self")?;
+//! let ep = iface.connect(&iface.address().to_vec())?;
+//!
+//! // A send gives `WouldBlock` until the endpoint is up; `retry` progresses meanwhile.
+//! iface.retry(|iface| iface.am_short(ep, 7, b"hello"), |_, _| {})?;
+//!
+//! let mut received = None;
+//! while received.is_none() {
+//!     iface.wait(None)?;
+//!     iface.progress(|_, event| {
+//!         if let Event::Message(message) = event {
+//!             received = Some((message.id, message.payload.to_vec()));
+//!         }
+//!     });
+//! }
+//! assert_eq!(received, Some((7, b"hello".to_vec())));
+//! # }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Transports
+//!
+//! Each has a cargo feature of its name, and all are on by default.
+//!
+//! | Name | Type | Reaches |
+//! |---|---|---|
+//! | `self` | `Loopback` | the iface itself |
+//! | `posix` | `Posix` | processes on this host, through shared memory |
+//!
+//! | To choose one | Use |
+//! |---|---|
+//! | when compiling | its type, and [`Transport::open`] |
+//! | at run time | [`open`] or [`open_with`], which give an [`AnyIface`] |
+//! | at run time, with code compiled for each | [`with_transport`] |
+//!
+//! [`devices`] tells what works on this machine, and [`settings`] what can be tuned.
+//!
+//! # Memory
+//!
+//! A [`Region`] is memory that peers may put to, get from and apply atomics to. A [`Buffer`] is memory that
+//! only its holder touches, for zero-copy calls. [`IfaceExt`] does the same work on plain slices.
+
+mod any;
+mod builtin;
+mod discovery;
+pub mod settings;
+
+pub use any::{AnyIface, AnySender};
+#[allow(unused_imports, unreachable_pub, reason = "a build may have no transport")]
+pub use builtin::types::*;
+pub use discovery::{
+    WithTransport, devices, open, open_with, schema, settings_from_env, transports, with_transport,
+};
+pub use ucs;
+pub use uct_core::{
+    Atomic, AtomicOp, Attributes, Buffer, Completion, Device, Domain, Ep, Error, Event, Features, Iface,
+    IfaceExt, Kept, Limit, Local, Malformed, Message, Packer, Payload, Posted, Refused, Region, Result,
+    Retired, Rights, Rkey, Scope, Settings, SetupError, Span, Status, Token, Transport, Tx,
+};
+
+#[cfg(all(doctest, feature = "posix"))]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -1,0 +1,23 @@
+//! The settings that every transport reads, and those of each transport in this build.
+//!
+//! A setting is chosen in code, or by the variable of its name with `UCT_` in front. [`open`](crate::open)
+//! and [`settings_from_env`](crate::settings_from_env) read those variables; nothing else does.
+//!
+//! ```
+//! use uct::settings::{KEEP_MAX, Size};
+//!
+//! // What the environment says, with one setting overridden.
+//! let settings = uct::settings_from_env()?.with(&KEEP_MAX, Size(16 << 20))?;
+//! assert_eq!(settings.get(&KEEP_MAX), "16 MiB".parse()?);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub use ucs::settings::{Count, Entry, Setting, SettingError, Size};
+pub use uct_core::settings::*;
+
+#[allow(unused_imports, unreachable_pub, reason = "a build may have no transport with settings")]
+pub use crate::builtin::settings::*;
+
+/// Hides each crate's list of its own settings. The whole list is [`schema`](crate::schema).
+#[allow(dead_code, hidden_glob_reexports)]
+const ALL: () = ();
