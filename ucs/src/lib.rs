@@ -1,8 +1,8 @@
 //! Services beneath the `uct` transport layer. This crate knows no transport.
 
-pub mod os;
-pub mod racy;
 pub mod accounting;
 pub mod alloc;
-pub mod settings;
+pub mod os;
 pub mod pool;
+pub mod racy;
+pub mod settings;

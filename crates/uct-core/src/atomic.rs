@@ -1,0 +1,90 @@
+//! Atomic operations on a word of a region.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use ucs::racy::RacyMut;
+
+use crate::{Error, Result};
+
+/// What to do to a `u32` or `u64`, which lies in the region in its owner's byte order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(alias = "uct_atomic_op_t")]
+pub enum AtomicOp<T> {
+    /// Wrapping addition.
+    Add(T),
+    /// Bitwise and.
+    And(T),
+    /// Bitwise or.
+    Or(T),
+    /// Bitwise exclusive or.
+    Xor(T),
+    /// Replace the word.
+    Swap(T),
+    /// Replace the word if it holds `expected`.
+    CompareSwap {
+        /// The value that the word must hold.
+        expected: T,
+        /// The value that it then gets.
+        new: T,
+    },
+}
+
+/// An [`AtomicOp`] with its width. Calls take `impl Into<Atomic>`, so write `AtomicOp::Add(1_u64)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Atomic {
+    /// On a 32-bit word.
+    U32(AtomicOp<u32>),
+    /// On a 64-bit word.
+    U64(AtomicOp<u64>),
+}
+
+impl Atomic {
+    /// The word's length in bytes, which is also its alignment.
+    #[inline]
+    pub fn width(self) -> usize {
+        match self {
+            Self::U32(_) => 4,
+            Self::U64(_) => 8,
+        }
+    }
+
+    /// Applies the operation to the word at the start of `bytes`, and returns its old value.
+    #[inline]
+    pub(crate) fn apply(self, bytes: RacyMut<'_>) -> Result<u64> {
+        macro_rules! apply {
+            ($op:expr, $word:expr) => {{
+                let word = $word.ok_or(Error::Misaligned)?;
+                match $op {
+                    AtomicOp::Add(value) => word.fetch_add(value, SeqCst),
+                    AtomicOp::And(value) => word.fetch_and(value, SeqCst),
+                    AtomicOp::Or(value) => word.fetch_or(value, SeqCst),
+                    AtomicOp::Xor(value) => word.fetch_xor(value, SeqCst),
+                    AtomicOp::Swap(value) => word.swap(value, SeqCst),
+                    AtomicOp::CompareSwap { expected, new } => {
+                        word.compare_exchange(expected, new, SeqCst, SeqCst).unwrap_or_else(|old| old)
+                    }
+                }
+            }};
+        }
+        Ok(match self {
+            Self::U32(op) => apply!(op, bytes.atomic_u32(0)).into(),
+            Self::U64(op) => apply!(op, bytes.atomic_u64(0)),
+        })
+    }
+}
+
+impl From<AtomicOp<u32>> for Atomic {
+    #[inline]
+    fn from(op: AtomicOp<u32>) -> Self {
+        Self::U32(op)
+    }
+}
+
+impl From<AtomicOp<u64>> for Atomic {
+    #[inline]
+    fn from(op: AtomicOp<u64>) -> Self {
+        Self::U64(op)
+    }
+}

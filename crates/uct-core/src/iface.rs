@@ -1,0 +1,271 @@
+//! The contract that every transport keeps.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use ucs::settings::Entry;
+
+use crate::{
+    Atomic, Attributes, Domain, Ep, Error, Event, Local, Packer, Payload, Posted, Refused, Result, Rkey,
+    Settings, SetupError, Status, Token,
+};
+
+/// All that may be done to an iface at any time, inside a handler too. No call blocks or runs a handler.
+///
+/// Only messages are ordered among themselves; [`fence`](Self::fence) orders the rest. An accepted
+/// operation that takes a [`Token`] either says that it is done or completes exactly once.
+///
+/// # Errors
+/// A call that gives an error has sent nothing. These are common to all calls on an endpoint:
+///
+/// - [`Error::WouldBlock`] while it is connecting, full or behind a fence; [`Event::Writable`] follows.
+/// - [`Error::Closed`], or the reason for its failure, while it is ending; then [`Error::StaleEp`].
+/// - [`Error::Forked`] in the child of a fork.
+///
+/// Calls on an [`Rkey`] add [`Error::OutOfBounds`], [`Error::Denied`], [`Error::RegionGone`] and
+/// [`Error::StaleRkey`]. If a put or atomic without a completion fails at the target, the next flush does.
+#[expect(clippy::missing_errors_doc, reason = "the common errors stand once, above")]
+pub trait Tx {
+    /// The capabilities and limits of this iface.
+    #[doc(alias = "uct_iface_query")]
+    fn attributes(&self) -> &Attributes;
+
+    /// The memory domain, whose memory this iface moves fastest.
+    fn domain(&self) -> &Arc<dyn Domain>;
+
+    /// Sends `payload` as one message. Above [`Attributes::max_message`] it gives [`Error::TooLarge`].
+    #[inline(always)]
+    #[doc(alias = "uct_ep_am_short")]
+    fn am_short(&mut self, ep: Ep, id: u8, payload: &[u8]) -> Result<()> {
+        self.am_bcopy(ep, id, payload.len(), |packer| packer.push(payload))
+    }
+
+    /// Sends `parts`, one after the other, as one message.
+    #[inline]
+    #[doc(alias = "uct_ep_am_short_iov")]
+    fn am_iov(&mut self, ep: Ep, id: u8, parts: &[&[u8]]) -> Result<()> {
+        let len = parts.iter().fold(0_usize, |len, part| len.saturating_add(part.len()));
+        self.am_bcopy(ep, id, len, |packer| parts.iter().for_each(|part| packer.push(part)))
+    }
+
+    /// Sends what `pack` writes, at most `max_len` bytes, as one message. `pack` runs only if there is room.
+    #[doc(alias = "uct_ep_am_bcopy")]
+    fn am_bcopy(&mut self, ep: Ep, id: u8, max_len: usize, pack: impl FnOnce(&mut Packer<'_>)) -> Result<()>;
+
+    /// Sends `header` and then `body` as one message.
+    #[doc(alias = "uct_ep_am_zcopy")]
+    fn am_zcopy(
+        &mut self,
+        ep: Ep,
+        id: u8,
+        header: &[u8],
+        body: Local,
+        token: Token,
+    ) -> Result<Posted, Refused>;
+
+    /// Opens the peer's region whose [`key`](crate::Region::key) this is, until [`release`](Self::release)
+    /// or the endpoint's end. Importing one key twice gives the same `Rkey`, to be released twice.
+    ///
+    /// It gives [`Error::WouldBlock`] while it asks the owner, who answers in `progress`: call it again
+    /// after [`Event::Writable`]. Bytes that are no key of this peer give [`Error::BadKey`].
+    #[doc(alias = "uct_rkey_unpack")]
+    fn import(&mut self, ep: Ep, key: &[u8]) -> Result<Rkey>;
+
+    /// Undoes one [`import`](Self::import). Operations that were accepted still finish.
+    #[doc(alias = "uct_rkey_release")]
+    fn release(&mut self, rkey: Rkey) -> Result<()>;
+
+    /// Writes `bytes` at `offset`. Unless the key [is direct](Rkey::is_direct), more than
+    /// [`Attributes::max_message`] gives [`Error::TooLarge`], as it does in the other short and bcopy calls.
+    #[inline]
+    #[doc(alias = "uct_ep_put_short")]
+    fn put_short(&mut self, rkey: Rkey, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.put_bcopy(rkey, offset, bytes.len(), |packer| packer.push(bytes))
+    }
+
+    /// Writes what `pack` writes, at most `max_len` bytes, at `offset`. On a direct key, what `pack` wrote
+    /// before it overflowed or panicked stays written.
+    #[doc(alias = "uct_ep_put_bcopy")]
+    fn put_bcopy(
+        &mut self,
+        rkey: Rkey,
+        offset: u64,
+        max_len: usize,
+        pack: impl FnOnce(&mut Packer<'_>),
+    ) -> Result<()>;
+
+    /// Writes `source` at `offset`. When it has finished, the bytes have reached the region.
+    #[doc(alias = "uct_ep_put_zcopy")]
+    fn put_zcopy(&mut self, rkey: Rkey, offset: u64, source: Local, token: Token) -> Result<Posted, Refused>;
+
+    /// Reads `sink.len()` bytes at `offset`: into `sink` if it is done at once, or else into the
+    /// [`payload`](crate::Completion::payload) of its completion.
+    #[inline]
+    #[doc(alias = "uct_ep_get_short")]
+    fn get_short(&mut self, rkey: Rkey, offset: u64, sink: &mut [u8], token: Token) -> Result<Status> {
+        self.get_bcopy(rkey, offset, sink.len(), token, |payload| _ = payload.copy_to(sink))
+    }
+
+    /// Reads `len` bytes at `offset`, and hands them to `unpack` if it is done at once, or else to the
+    /// handler in its completion.
+    #[doc(alias = "uct_ep_get_bcopy")]
+    fn get_bcopy(
+        &mut self,
+        rkey: Rkey,
+        offset: u64,
+        len: usize,
+        token: Token,
+        unpack: impl FnOnce(Payload<'_>),
+    ) -> Result<Status>;
+
+    /// Fills `sink` from the bytes at `offset`.
+    #[doc(alias = "uct_ep_get_zcopy")]
+    fn get_zcopy(&mut self, rkey: Rkey, offset: u64, sink: Local, token: Token) -> Result<Posted, Refused>;
+
+    /// Applies `op` to the word at `offset`. A word that is not aligned gives [`Error::Misaligned`].
+    #[doc(alias = "uct_ep_atomic32_post", alias = "uct_ep_atomic64_post")]
+    fn atomic(&mut self, rkey: Rkey, offset: u64, op: impl Into<Atomic>) -> Result<()>;
+
+    /// As [`atomic`](Self::atomic), and fetches the old value: here if it is done at once, or else in the
+    /// [`value`](crate::Completion::value) of its completion.
+    #[doc(alias = "uct_ep_atomic32_fetch", alias = "uct_ep_atomic64_fetch")]
+    fn atomic_fetch(
+        &mut self,
+        rkey: Rkey,
+        offset: u64,
+        op: impl Into<Atomic>,
+        token: Token,
+    ) -> Result<Option<u64>>;
+
+    /// Finishes when all that was accepted on `ep` has: its data is at the target, and survives this process.
+    #[doc(alias = "uct_ep_flush")]
+    fn flush(&mut self, ep: Ep, token: Token) -> Result<Status>;
+
+    /// Flushes every endpoint, and reports the first error.
+    #[doc(alias = "uct_iface_flush")]
+    fn flush_all(&mut self, token: Token) -> Result<Status>;
+
+    /// Makes all that was accepted on `ep` reach the target before anything that follows.
+    #[doc(alias = "uct_ep_fence")]
+    fn fence(&mut self, ep: Ep) -> Result<()>;
+
+    /// Fences every endpoint.
+    #[doc(alias = "uct_iface_fence")]
+    fn fence_all(&mut self) -> Result<()>;
+
+    /// Delivers no more messages from `ep` until [`resume`](Self::resume). Whatever the peer sent after the
+    /// first such message waits behind it, the report of its death included.
+    fn pause(&mut self, ep: Ep) -> Result<()>;
+
+    /// Undoes [`pause`](Self::pause).
+    fn resume(&mut self, ep: Ep) -> Result<()>;
+
+    /// Closes `ep` gracefully, and resumes it. Neither side can start more; what both had accepted arrives
+    /// and completes, and then each gets [`Event::Closed`].
+    #[doc(alias = "uct_ep_destroy")]
+    fn close(&mut self, ep: Ep) -> Result<()>;
+}
+
+/// One thread's access to one transport.
+///
+/// Dropping it closes its endpoints without waiting: their peers get all its messages and then
+/// [`Event::Closed`], or [`Event::Failed`] if operations were left unfinished or the thread is panicking.
+#[doc(alias = "uct_iface_h")]
+pub trait Iface: Tx + AsFd + Send + 'static {
+    /// What a handler gets: it can send, but cannot progress.
+    type Sender<'a>: Tx;
+
+    /// The bytes that a peer needs to connect. They hold a secret: whoever has them can.
+    #[doc(alias = "uct_iface_get_address")]
+    fn address(&self) -> &[u8];
+
+    /// Starts to connect, and returns at once. [`Event::Connected`] or [`Event::Failed`] follows once both
+    /// sides have progressed. Two ifaces share one open endpoint, whichever of them asks, and however often.
+    ///
+    /// # Errors
+    /// [`Error::BadAddress`], [`Error::Limit`] or [`Error::Forked`].
+    #[doc(alias = "uct_ep_create")]
+    fn connect(&mut self, address: &[u8]) -> Result<Ep>;
+
+    /// Does the work that is due, and hands each event to `on`. Returns zero if it found nothing to do.
+    ///
+    /// If `on` panics, that event counts as delivered and the iface stays usable.
+    #[doc(alias = "uct_iface_progress", alias = "uct_worker_progress")]
+    fn progress(&mut self, on: impl FnMut(&mut Self::Sender<'_>, Event<'_>)) -> usize;
+
+    /// Lets the transport gather what `send` sends, which then leaves when `send` returns.
+    fn batch<R>(&mut self, send: impl FnOnce(&mut Self::Sender<'_>) -> R) -> R;
+
+    /// Prepares to sleep. If it returns true, the fd becomes readable as soon as `progress` has work (and
+    /// now and then without); if false, there is work already. Any other call undoes it.
+    #[doc(alias = "uct_iface_event_arm")]
+    fn arm(&mut self) -> bool;
+
+    /// Sleeps until `progress` may have work, and returns false if `timeout` passed first.
+    ///
+    /// # Errors
+    /// [`Error::Os`] if the system refuses to poll.
+    fn wait(&mut self, timeout: Option<Duration>) -> Result<bool> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        if !self.arm() {
+            return Ok(true);
+        }
+        loop {
+            let left =
+                deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+            match poll(&mut [PollFd::from_borrowed_fd(self.as_fd(), PollFlags::IN)], left.as_ref()) {
+                Ok(ready) => return Ok(ready > 0),
+                Err(Errno::INTR) => {}
+                Err(errno) => return Err(Error::os("poll", errno)),
+            }
+        }
+    }
+}
+
+/// An iface type that can be found and opened.
+#[doc(alias = "uct_component_h")]
+pub trait Transport: Iface + Sized {
+    /// Its name, such as `posix`.
+    const NAME: &'static str;
+
+    /// The settings that it reads beside the [common ones](crate::settings).
+    fn settings() -> &'static [&'static dyn Entry] {
+        &[]
+    }
+
+    /// Its devices on this machine, usable or not. There is at least one entry.
+    #[doc(alias = "uct_md_query_tl_resources")]
+    fn devices(settings: &Settings) -> Vec<Device> {
+        vec![Device::probe::<Self>("memory", settings)]
+    }
+
+    /// Opens an iface on the named device, or on the best one.
+    ///
+    /// # Errors
+    /// If there is no such device, or the system refuses what the transport needs.
+    #[doc(alias = "uct_iface_open")]
+    fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError>;
+}
+
+/// A device of a transport, as discovery found it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Device {
+    /// The transport's name.
+    pub transport: &'static str,
+    /// The device's name.
+    pub name: String,
+    /// What it can do, or why it is unusable and the remedy.
+    pub attributes: Result<Attributes, SetupError>,
+}
+
+impl Device {
+    /// For transports: finds out by opening it.
+    pub fn probe<T: Transport>(name: &str, settings: &Settings) -> Self {
+        let attributes = T::open(Some(name), settings).map(|iface| iface.attributes().clone());
+        Self { transport: T::NAME, name: name.to_owned(), attributes }
+    }
+}

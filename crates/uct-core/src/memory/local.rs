@@ -1,0 +1,162 @@
+//! The local side of a zero-copy call.
+
+use std::slice;
+
+use ucs::racy::{Racy, RacyMut};
+
+use crate::{Buffer, Error, Posted, Refused, Span};
+
+/// The memory that a zero-copy call reads or fills. The call owns it until it has finished.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Local {
+    /// A whole buffer.
+    Buffer(Buffer),
+    /// A part of a region.
+    Span(Span),
+    /// Parts of regions, which count as one run of bytes.
+    Spans(Vec<Span>),
+}
+
+impl Local {
+    /// The buffer, if that is what it is.
+    pub fn into_buffer(self) -> Option<Buffer> {
+        match self {
+            Self::Buffer(buffer) => Some(buffer),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn spans_mut(&mut self) -> &mut [Span] {
+        match self {
+            Self::Buffer(_) => &mut [],
+            Self::Span(span) => slice::from_mut(span),
+            Self::Spans(spans) => spans,
+        }
+    }
+}
+
+impl From<Buffer> for Local {
+    fn from(buffer: Buffer) -> Self {
+        Self::Buffer(buffer)
+    }
+}
+
+impl From<Span> for Local {
+    fn from(span: Span) -> Self {
+        Self::Span(span)
+    }
+}
+
+impl From<Vec<Span>> for Local {
+    fn from(spans: Vec<Span>) -> Self {
+        Self::Spans(spans)
+    }
+}
+
+/// The [`Local`] of an accepted operation: checked, kept valid, and walked from start to end.
+#[derive(Debug)]
+pub struct InFlight {
+    local: Local,
+    left: usize,
+    /// The span that is next, and how much of it (or of the buffer) is done.
+    index: usize,
+    within: usize,
+}
+
+impl InFlight {
+    /// Checks that `local` has at most `max_spans` parts that can be read, and written if `writable`.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`], [`Error::RegionGone`], [`Error::Denied`] or [`Error::Forked`].
+    #[inline]
+    pub fn new(mut local: Local, writable: bool, max_spans: usize) -> Result<Self, Refused> {
+        let len = match &mut local {
+            Local::Buffer(buffer) => Ok(buffer.len()),
+            Local::Spans(spans) if spans.len() > max_spans => {
+                Err(Error::TooLarge { size: spans.len(), limit: max_spans })
+            }
+            spans => spans.spans_mut().iter_mut().try_fold(0_usize, |len, span| {
+                let block = span.pin()?;
+                if writable { block.writable(0, 0).map(drop) } else { block.readable(0, 0).map(drop) }?;
+                Ok(len.saturating_add(span.len()))
+            }),
+        };
+        let flight = Self { local, left: len.unwrap_or(0), index: 0, within: 0 };
+        match len {
+            Ok(_) => Ok(flight),
+            Err(error) => Err(flight.refuse(error)),
+        }
+    }
+
+    /// The number of bytes not yet walked.
+    #[inline]
+    pub fn left(&self) -> usize {
+        self.left
+    }
+
+    /// Hands the next `len` bytes to `read`, piece by piece.
+    #[inline]
+    pub fn read(&mut self, len: usize, mut read: impl FnMut(Racy<'_>)) {
+        self.walk(len, |local, index, within, len| match local {
+            Local::Buffer(buffer) => read(buffer[within..][..len].into()),
+            spans => {
+                let span = &spans.spans_mut()[index];
+                let piece =
+                    span.pinned().and_then(|block| block.readable((span.offset() + within) as u64, len).ok());
+                piece.into_iter().for_each(&mut read);
+            }
+        });
+    }
+
+    /// Hands the next `len` bytes to `write`, piece by piece. It must have been made `writable`.
+    #[inline]
+    pub fn write(&mut self, len: usize, mut write: impl FnMut(RacyMut<'_>)) {
+        self.walk(len, |local, index, within, len| match local {
+            Local::Buffer(buffer) => write((&mut buffer[within..][..len]).into()),
+            spans => {
+                let span = &spans.spans_mut()[index];
+                let piece =
+                    span.pinned().and_then(|block| block.writable((span.offset() + within) as u64, len).ok());
+                piece.into_iter().for_each(&mut write);
+            }
+        });
+    }
+
+    /// Gives the memory back.
+    #[inline]
+    pub fn finish(mut self) -> Local {
+        self.local.spans_mut().iter_mut().for_each(Span::unpin);
+        self.local
+    }
+
+    /// Gives the memory back with an error.
+    #[inline]
+    pub fn refuse(self, error: Error) -> Refused {
+        Refused { error, local: self.finish() }
+    }
+
+    /// Gives the memory back from a call that did not leave it pending.
+    #[inline]
+    pub(crate) fn conclude(self, result: Result<(), Error>) -> Result<Posted, Refused> {
+        match result {
+            Ok(()) => Ok(Posted::Done(self.finish())),
+            Err(error) => Err(self.refuse(error)),
+        }
+    }
+
+    #[inline(always)]
+    fn walk(&mut self, len: usize, mut visit: impl FnMut(&mut Local, usize, usize, usize)) {
+        let stop = self.left.saturating_sub(len);
+        while self.left > stop {
+            let in_piece =
+                self.local.spans_mut().get(self.index).map_or(self.left, |span| span.len() - self.within);
+            let step = in_piece.min(self.left - stop);
+            visit(&mut self.local, self.index, self.within, step);
+            self.left -= step;
+            (self.index, self.within) =
+                if step == in_piece { (self.index + 1, 0) } else { (self.index, self.within + step) };
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! Memory that peers may access.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{Ordering::Acquire, fence};
+use std::sync::{Arc, Weak};
+
+use ucs::racy::Memory;
+
+use super::{Block, registry};
+use crate::transport::Key;
+use crate::{Atomic, Error, Result};
+
+/// What peers may do to a region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Rights {
+    /// Nothing: it serves only as the local side of zero-copy calls.
+    None,
+    /// Get.
+    Read,
+    /// Get, put and atomics.
+    ReadWrite,
+}
+
+/// Memory that peers may access. They can write it at any moment, so it offers copies, never a slice.
+///
+/// Every region works on every transport. One from an iface's [`Domain`](crate::Domain) is reached in the
+/// fastest way that the transport has; any other through its queue, in this process's `progress`.
+///
+/// Dropping it never waits. Late accesses fail with [`Error::RegionGone`], or hit orphaned pages.
+///
+/// ```
+/// use uct_core::{AtomicOp, Region, Rights};
+///
+/// let region = Region::new(vec![0; 64], Rights::ReadWrite);
+/// region.write(8, &5_u64.to_ne_bytes())?;
+/// assert_eq!(region.atomic(8, AtomicOp::Add(1_u64))?, 5);
+/// let key: Vec<u8> = region.key(); // for `Tx::import`, sent by any means
+/// # Ok::<(), uct_core::Error>(())
+/// ```
+#[derive(Debug)]
+#[doc(alias = "uct_mem_h")]
+pub struct Region(Arc<Block>);
+
+impl Region {
+    /// Makes a region of a `Vec<u8>` or an [`Allocation`](ucs::alloc::Allocation), without copying it.
+    pub fn new(memory: impl Into<Memory>, rights: Rights) -> Self {
+        let memory = memory.into();
+        let rights = if memory.bytes_mut().is_some() { rights } else { rights.min(Rights::Read) };
+        Self::publish(Block::new(memory, rights, false))
+    }
+
+    /// Makes a region of the caller's own memory. [`IfaceExt::scope`](crate::IfaceExt::scope) does so safely.
+    ///
+    /// # Safety
+    /// Until the region is [retired](Self::retire) and [idle](Retired::is_idle), `bytes` stays initialised and
+    /// readable, and no `&mut` to it is in use. If `writable`, it stays so, and no `&` is in use either.
+    #[allow(unsafe_code)]
+    #[doc(alias = "uct_md_mem_reg")]
+    pub unsafe fn from_raw(bytes: NonNull<[u8]>, writable: bool, rights: Rights) -> Self {
+        // SAFETY: the region is not idle before its memory is dropped, and the caller vouches until then.
+        let memory = unsafe { Memory::from_raw(bytes, writable, ()) };
+        Self::publish(Block::new(memory, if writable { rights } else { rights.min(Rights::Read) }, true))
+    }
+
+    fn publish(block: Block) -> Self {
+        let block = Arc::new(block);
+        registry::publish(&block);
+        Self(block)
+    }
+
+    /// The number of bytes.
+    pub fn len(&self) -> usize {
+        self.0.memory().bytes().len()
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// What peers may do to it.
+    pub fn rights(&self) -> Rights {
+        self.0.rights
+    }
+
+    /// The address of the first byte.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.memory().bytes().as_ptr().cast_mut()
+    }
+
+    /// The bytes that let any connected peer [import](crate::Tx::import) it, through the domains that it is
+    /// registered with by now.
+    #[doc(alias = "uct_md_mkey_pack")]
+    pub fn key(&self) -> Vec<u8> {
+        let transports = self.0.registrations().iter().filter_map(|registration| registration.transport());
+        Key::encode(self.0.process.id(), self.0.id, self.len() as u64, self.0.rights, transports)
+    }
+
+    /// Fills `sink` from the bytes at `offset`.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`] or [`Error::Forked`].
+    #[inline]
+    pub fn read(&self, offset: usize, sink: &mut [u8]) -> Result<()> {
+        self.0.readable(offset as u64, sink.len())?.copy_to(sink);
+        // What a peer wrote before the bytes that were just read is visible from here on.
+        fence(Acquire);
+        Ok(())
+    }
+
+    /// Writes `bytes` at `offset`.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`], [`Error::Forked`], or [`Error::Denied`] if the memory itself is read-only.
+    #[inline]
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.0.writable(offset as u64, bytes.len())?.copy_from(bytes.into());
+        Ok(())
+    }
+
+    /// Applies `op` to the word at `offset`, and returns its old value.
+    ///
+    /// # Errors
+    /// Those of [`write`](Self::write), and [`Error::Misaligned`].
+    #[inline]
+    pub fn atomic(&self, offset: usize, op: impl Into<Atomic>) -> Result<u64> {
+        let op = op.into();
+        op.apply(self.0.writable(offset as u64, op.width())?)
+    }
+
+    /// The `len` bytes at `offset`, as the local side of a zero-copy call.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`] or [`Error::Forked`].
+    pub fn span(&self, offset: usize, len: usize) -> Result<Span> {
+        self.0.readable(offset as u64, len)?;
+        Ok(Span { offset, len, ..self.whole() })
+    }
+
+    pub(crate) fn whole(&self) -> Span {
+        let hold =
+            if self.0.borrowed { Hold::Weak(Arc::downgrade(&self.0)) } else { Hold::Strong(self.0.clone()) };
+        Span { hold, offset: 0, len: self.len() }
+    }
+
+    /// Drops the region, and returns a way to learn when nothing can touch its memory any more.
+    #[doc(alias = "uct_md_mem_dereg")]
+    pub fn retire(self) -> Retired {
+        Retired(self.0.alive.get_or_init(Arc::default).clone())
+    }
+
+    /// For transports: the memory and its registrations.
+    pub fn block(&self) -> &Arc<Block> {
+        &self.0
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        registry::retire(&self.0);
+    }
+}
+
+/// What is left of a [retired](Region::retire) region.
+#[derive(Debug)]
+pub struct Retired(Arc<()>);
+
+impl Retired {
+    /// Whether no operation, peer or device can touch the memory any more. Ifaces that have operations in
+    /// flight on it must progress for that to come true.
+    pub fn is_idle(&self) -> bool {
+        let idle = Arc::strong_count(&self.0) == 1;
+        fence(Acquire);
+        idle
+    }
+}
+
+/// A part of a [`Region`], as the local side of a zero-copy call. Many may be in flight at once.
+///
+/// It keeps owned memory alive. On borrowed memory it gives [`Error::RegionGone`] once the region is gone.
+#[derive(Clone, Debug)]
+#[doc(alias = "uct_iov_t")]
+pub struct Span {
+    hold: Hold,
+    offset: usize,
+    len: usize,
+}
+
+/// Borrowed memory is held strongly only while in flight, so a span that lies around cannot keep it busy.
+#[derive(Clone, Debug)]
+enum Hold {
+    Strong(Arc<Block>),
+    Weak(Weak<Block>),
+}
+
+impl Span {
+    /// The number of bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where it starts in its region.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The `len` bytes at `offset` of this span.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`].
+    pub fn slice(&self, offset: usize, len: usize) -> Result<Self> {
+        match offset.checked_add(len) {
+            Some(end) if end <= self.len => {
+                Ok(Self { hold: self.hold.clone(), offset: self.offset + offset, len })
+            }
+            _ => Err(Error::out_of_bounds(offset as u64, len, self.len as u64)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn pin(&mut self) -> Result<&Block> {
+        if let Hold::Weak(weak) = &self.hold {
+            self.hold =
+                Hold::Strong(weak.upgrade().filter(|block| !block.is_retired()).ok_or(Error::RegionGone)?);
+        }
+        self.pinned().ok_or(Error::RegionGone)
+    }
+
+    #[inline]
+    pub(super) fn pinned(&self) -> Option<&Block> {
+        match &self.hold {
+            Hold::Strong(block) => Some(block),
+            Hold::Weak(_) => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn unpin(&mut self) {
+        if let Hold::Strong(block) = &self.hold
+            && block.borrowed
+        {
+            self.hold = Hold::Weak(Arc::downgrade(block));
+        }
+    }
+
+    pub(crate) fn is_of(&self, block: *const Block) -> bool {
+        match &self.hold {
+            Hold::Strong(held) => Arc::as_ptr(held) == block,
+            Hold::Weak(held) => held.as_ptr() == block,
+        }
+    }
+}

@@ -1,0 +1,42 @@
+use std::time::Duration;
+
+pub use ucs::alloc::ALLOC_METHODS;
+pub use ucs::racy::STREAM_FROM;
+use ucs::settings::{Count, Entry, Setting, Size};
+
+/// The most endpoints that one iface has at once.
+pub static MAX_ENDPOINTS: Setting<Count> =
+    Setting::new("MAX_ENDPOINTS", "1048576", "Most endpoints that one iface has at once").range("1", "1e9");
+
+/// The most regions that one endpoint imports at once.
+pub static MAX_IMPORTS: Setting<Count> =
+    Setting::new("MAX_IMPORTS", "65536", "Most regions that one endpoint imports, or lends, at once")
+        .range("1", "1e9");
+
+/// The most memory that the kept payloads of one iface take.
+pub static KEEP_MAX: Setting<Size> =
+    Setting::new("KEEP_MAX", "256M", "Most memory that the kept payloads of one iface take");
+
+/// Writable bytes before each kept payload.
+pub static KEEP_HEADROOM: Setting<Size> =
+    Setting::new("KEEP_HEADROOM", "0", "Bytes before each kept payload, for the application's own header")
+        .range("0", "64k");
+
+/// How long a connection may go without an answer from the peer's kernel.
+pub static CONNECT_TIMEOUT: Setting<Duration> = Setting::new(
+    "CONNECT_TIMEOUT",
+    "10s",
+    "How long to try to reach a peer's socket, and how long a caller may stay silent",
+)
+.range("1ms", "3600s");
+
+/// All of the above.
+pub static ALL: &[&dyn Entry] = &[
+    &ALLOC_METHODS,
+    &STREAM_FROM,
+    &MAX_ENDPOINTS,
+    &MAX_IMPORTS,
+    &KEEP_MAX,
+    &KEEP_HEADROOM,
+    &CONNECT_TIMEOUT,
+];

@@ -1,0 +1,154 @@
+//! The peers' regions that this iface has imported.
+
+use ucs::racy::Memory;
+
+use super::Core;
+use super::endpoint::{Gate, Op, Owed};
+use super::wire::Answer;
+use crate::transport::{Id, Key, Link};
+use crate::{Ep, Error, Limit, Malformed, Result, Rights, Rkey};
+
+static IMPORTS: Limit = Limit { what: "imported regions on one endpoint", raise: "UCT_MAX_IMPORTS" };
+
+pub(super) struct Import {
+    pub(super) route: Route,
+    pub(super) region: u64,
+    len: u64,
+    rights: Rights,
+    /// Zero from the owner's answer until `import` is called again.
+    users: usize,
+}
+
+pub(super) enum Route {
+    Mapped(Memory),
+    Queue,
+    /// The owner has dropped the region.
+    Revoked,
+}
+
+/// What an endpoint knows of one of its peer's regions.
+#[derive(Clone, Copy)]
+pub(super) enum Known {
+    Imported(Id),
+    /// For the next call of `import` to return.
+    Refused(Error),
+}
+
+impl Import {
+    pub(super) fn check(&self, offset: u64, len: usize, needs: Rights) -> Result<()> {
+        if matches!(self.route, Route::Revoked) {
+            Err(Error::RegionGone)
+        } else if self.rights < needs {
+            Err(Error::Denied)
+        } else if offset > self.len || len as u64 > self.len - offset {
+            Err(Error::out_of_bounds(offset, len, self.len))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl<L: Link> Core<L> {
+    pub(super) fn import(&mut self, ep: Ep, key: &[u8]) -> Result<Rkey> {
+        let max_imports = self.max_imports;
+        let endpoint = self.endpoint(ep)?;
+        let key = Key::parse(key).map_err(Error::BadKey)?;
+        let Key { region, len, rights, .. } = key;
+        endpoint.pass(Gate::CONNECTING)?;
+        if key.process != endpoint.peer_process {
+            return Err(Error::BadKey(Malformed::Foreign));
+        }
+        let id = match endpoint.imports.get(&region).copied() {
+            Some(Known::Imported(id)) => id,
+            Some(Known::Refused(error)) => {
+                endpoint.imports.remove(&region);
+                return Err(error);
+            }
+            None if rights == Rights::None => return Err(Error::Denied),
+            None if endpoint.imports.len() + usize::from(endpoint.importing) >= max_imports => {
+                let full = Error::Limit { limit: &IMPORTS, value: max_imports as u64 };
+                return Err(if endpoint.importing { endpoint.block() } else { full });
+            }
+            None if !key.offers(L::NAME) => self.remember(ep, region, len, rights, Route::Queue),
+            // One at a time, which bounds what a peer can make this side hold on to.
+            None if endpoint.importing => return Err(endpoint.block()),
+            None => {
+                endpoint.check_pending()?;
+                endpoint.pending.push_back(Op::Import { region, len, rights });
+                endpoint.importing = true;
+                let blocked = endpoint.block();
+                self.pump(ep);
+                return Err(blocked);
+            }
+        };
+        let import = self.imports.get_mut(id).ok_or(Error::StaleRkey)?;
+        import.check(0, 0, Rights::Read)?;
+        import.users += 1;
+        Ok(Rkey::new(id, ep, import.len, matches!(import.route, Route::Mapped(_))))
+    }
+
+    pub(super) fn release(&mut self, rkey: Rkey) -> Result<()> {
+        self.check_process()?;
+        let import = self.imports.get_mut(rkey.id).ok_or(Error::StaleRkey)?;
+        import.users = import.users.checked_sub(1).ok_or(Error::StaleRkey)?;
+        if import.users == 0 {
+            let region = import.region;
+            self.revoked(rkey.ep, region);
+        }
+        Ok(())
+    }
+
+    /// Acts on the owner's answer to an `IMPORT`.
+    pub(super) fn imported(
+        &mut self,
+        ep: Ep,
+        region: u64,
+        len: u64,
+        rights: Rights,
+        answer: Answer,
+    ) -> Result<()> {
+        let endpoint = self.endpoints.get_mut(ep.0).ok_or(Error::StaleEp)?;
+        endpoint.importing = false;
+        let route = match (answer, &mut endpoint.conn) {
+            (Answer::Granted(grant), Some(conn)) => {
+                let memory = self.link.attach(conn, grant, len, rights == Rights::ReadWrite);
+                // A key from before the region was registered may have been imported meanwhile.
+                if memory.is_err() || endpoint.imports.contains_key(&region) {
+                    endpoint.owed.push_back(Owed::Release(region));
+                }
+                memory.map(Route::Mapped)
+            }
+            (Answer::Failed(error), _) => Err(error),
+            _ => Ok(Route::Queue),
+        };
+        match route {
+            Err(error @ Error::Protocol(_)) => return Err(error),
+            _ if endpoint.imports.contains_key(&region) => {}
+            Ok(route) => _ = self.remember(ep, region, len, rights, route),
+            Err(Error::WouldBlock) => {}
+            Err(error) => _ = endpoint.imports.insert(region, Known::Refused(error)),
+        }
+        Ok(())
+    }
+
+    /// Lets go of `region`, and forgets it unless the user still has its key.
+    pub(super) fn revoked(&mut self, ep: Ep, region: u64) {
+        let Some(endpoint) = self.endpoints.get_mut(ep.0) else { return };
+        let Some(&Known::Imported(id)) = endpoint.imports.get(&region) else { return };
+        let Some(import) = self.imports.get_mut(id) else { return };
+        if let Route::Mapped(_) = std::mem::replace(&mut import.route, Route::Revoked) {
+            endpoint.owed.push_back(Owed::Release(region));
+        }
+        if import.users == 0 {
+            self.imports.remove(id);
+            endpoint.imports.remove(&region);
+        }
+        self.pump(ep);
+    }
+
+    fn remember(&mut self, ep: Ep, region: u64, len: u64, rights: Rights, route: Route) -> Id {
+        let id = self.imports.insert(Import { route, region, len, rights, users: 0 });
+        self.update(ep, |endpoint| _ = endpoint.imports.insert(region, Known::Imported(id)));
+        id
+    }
+}

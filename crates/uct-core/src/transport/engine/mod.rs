@@ -1,0 +1,118 @@
+//! The contract, built once for every transport.
+
+mod delegate;
+mod endpoint;
+mod imports;
+mod leases;
+mod ordering;
+mod pump;
+mod receive;
+mod sender;
+mod service;
+mod state;
+mod wire;
+
+use std::fmt;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+pub use receive::{Handler, Host};
+pub use sender::Sender;
+pub use state::Core;
+
+use super::{Driver, Keeper, Link};
+use crate::{Attributes, Domain, Ep, Result, Settings};
+
+/// An iface over a [`Driver`] and its [`Link`]. [`engine_iface!`](crate::engine_iface) wraps it in a type that
+/// implements [`Iface`](crate::Iface), whose calls those here mirror.
+pub struct Engine<D: Driver> {
+    core: Core<D::Link>,
+    keeper: Keeper,
+    driver: D,
+}
+
+#[expect(missing_docs, clippy::missing_errors_doc, reason = "`Iface` and `Tx` describe these")]
+impl<D: Driver> Engine<D> {
+    /// Joins the two halves of a transport.
+    pub fn new(
+        link: D::Link,
+        driver: D,
+        attributes: Attributes,
+        domain: Arc<dyn Domain>,
+        settings: &Settings,
+    ) -> Self {
+        tracing::debug!(transport = attributes.transport, device = attributes.device, "iface opened");
+        Self { core: Core::new(link, attributes, domain, settings), keeper: Keeper::new(settings), driver }
+    }
+
+    #[inline(always)]
+    pub fn sender(&mut self) -> Sender<'_, D::Link> {
+        Sender { core: &mut self.core, keeper: &self.keeper }
+    }
+
+    #[inline]
+    pub fn attributes(&self) -> &Attributes {
+        &self.core.attributes
+    }
+
+    pub fn domain(&self) -> &Arc<dyn Domain> {
+        &self.core.domain
+    }
+
+    pub fn address(&self) -> &[u8] {
+        self.driver.address()
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.driver.as_fd()
+    }
+
+    pub fn connect(&mut self, address: &[u8]) -> Result<Ep> {
+        self.core.check_process()?;
+        self.driver.connect(&mut self.core, address)
+    }
+
+    #[inline]
+    pub fn progress(&mut self, on: impl Handler<D::Link>) -> usize {
+        if !self.core.process.is_current() {
+            return 0;
+        }
+        let mut host = Host { core: &mut self.core, keeper: &self.keeper, on };
+        let mut work = self.driver.poll(&mut host);
+        if !host.core.todo.is_empty() || host.core.leases.any_retired() {
+            work += host.serve_todo(&mut self.driver);
+        }
+        work
+    }
+
+    pub fn batch<R>(&mut self, send: impl FnOnce(&mut Sender<'_, D::Link>) -> R) -> R {
+        send(&mut self.sender())
+    }
+
+    pub fn arm(&mut self) -> bool {
+        !self.core.process.is_current() || (self.core.arm() && self.driver.arm(&mut self.core))
+    }
+}
+
+impl<D: Driver> Drop for Engine<D> {
+    fn drop(&mut self) {
+        if !self.core.process.is_current() {
+            return;
+        }
+        let Core { endpoints, link, .. } = &mut self.core;
+        for (id, endpoint) in endpoints.iter_mut() {
+            let graceful = !std::thread::panicking() && endpoint.may_say_goodbye();
+            let mut conn = endpoint.conn.take();
+            if graceful && let Some(conn) = &mut conn {
+                link.say_goodbye(conn);
+            }
+            self.driver.detach(link, Ep(id), conn);
+        }
+    }
+}
+
+impl<D: Driver> fmt::Debug for Engine<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.core.fmt(f)
+    }
+}

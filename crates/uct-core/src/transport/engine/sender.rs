@@ -1,0 +1,332 @@
+//! The data path: each call checks, and then copies in place or hands a record to the link.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering::Acquire, fence};
+
+use ucs::racy::{Memory, Racy, RacyMut};
+
+use super::endpoint::{Gate, Op};
+use super::imports::Route;
+use super::receive::fill;
+use super::{Core, wire};
+use crate::memory::{readable, writable};
+use crate::transport::{InFlight, Keeper, Link};
+use crate::{
+    Atomic, Attributes, Domain, Ep, Error, Local, Packer, Payload, Posted, Refused, Result, Rights, Rkey,
+    Status, Token, Tx,
+};
+
+/// What a handler of an [`Engine`](super::Engine) sends with.
+pub struct Sender<'a, L: Link> {
+    pub(super) core: &'a mut Core<L>,
+    pub(super) keeper: &'a Keeper,
+}
+
+impl<L: Link> Tx for Sender<'_, L> {
+    #[inline]
+    fn attributes(&self) -> &Attributes {
+        &self.core.attributes
+    }
+
+    fn domain(&self) -> &Arc<dyn Domain> {
+        &self.core.domain
+    }
+
+    #[inline(always)]
+    fn am_bcopy(&mut self, ep: Ep, id: u8, max_len: usize, pack: impl FnOnce(&mut Packer<'_>)) -> Result<()> {
+        self.core.send(ep, id.into(), &[], max_len, pack)
+    }
+
+    #[inline]
+    fn am_zcopy(
+        &mut self,
+        ep: Ep,
+        id: u8,
+        header: &[u8],
+        body: Local,
+        _token: Token,
+    ) -> Result<Posted, Refused> {
+        let mut body = InFlight::new(body, false, self.core.attributes.max_spans)?;
+        let len = body.left();
+        let sent = self.am_bcopy(ep, id, header.len().saturating_add(len), |packer| {
+            packer.push(header);
+            body.read(len, |piece| packer.push_from(piece));
+        });
+        body.conclude(sent)
+    }
+
+    fn import(&mut self, ep: Ep, key: &[u8]) -> Result<Rkey> {
+        self.core.import(ep, key)
+    }
+
+    fn release(&mut self, rkey: Rkey) -> Result<()> {
+        self.core.release(rkey)
+    }
+
+    #[inline(always)]
+    fn put_short(&mut self, rkey: Rkey, offset: u64, bytes: &[u8]) -> Result<()> {
+        match self.core.mapped(rkey) {
+            Some(memory) => {
+                writable(memory, offset, bytes.len()).map(|to| _ = self.core.store(to, bytes.into()))
+            }
+            None => self.core.queue_put(rkey, offset, bytes.len(), |packer| packer.push(bytes)),
+        }
+    }
+
+    #[inline(always)]
+    fn put_bcopy(
+        &mut self,
+        rkey: Rkey,
+        offset: u64,
+        max_len: usize,
+        pack: impl FnOnce(&mut Packer<'_>),
+    ) -> Result<()> {
+        match self.core.mapped(rkey) {
+            Some(memory) => Packer::fill(writable(memory, offset, max_len)?, pack).map(drop),
+            None => self.core.queue_put(rkey, offset, max_len, pack),
+        }
+    }
+
+    #[inline]
+    fn put_zcopy(&mut self, rkey: Rkey, offset: u64, source: Local, token: Token) -> Result<Posted, Refused> {
+        let mut source = InFlight::new(source, false, self.core.attributes.max_spans)?;
+        let len = source.left();
+        let Some(memory) = self.core.mapped(rkey) else {
+            let op = |region, source| Op::Put { token, region, offset, source };
+            return self.core.post_zcopy(rkey, offset, Rights::ReadWrite, source, op);
+        };
+        let copied = writable(memory, offset, len).map(|mut to| {
+            source
+                .read(len, |piece| to = to.split_at(self.core.store(to, piece)).map_or(to, |(_, rest)| rest));
+        });
+        source.conclude(copied)
+    }
+
+    #[inline(always)]
+    fn get_bcopy(
+        &mut self,
+        rkey: Rkey,
+        offset: u64,
+        len: usize,
+        token: Token,
+        unpack: impl FnOnce(Payload<'_>),
+    ) -> Result<Status> {
+        let Some(memory) = self.core.mapped(rkey) else {
+            let region = self.core.queued(rkey, offset, len, Rights::Read)?;
+            check_len::<L>(len)?;
+            return self
+                .core
+                .post(rkey.ep, Op::GetPayload { token, region, offset, len })
+                .map(|()| Status::Pending);
+        };
+        unpack(Payload::new(readable(memory, offset, len)?, self.keeper));
+        fence(Acquire);
+        Ok(Status::Done)
+    }
+
+    #[inline]
+    fn get_zcopy(&mut self, rkey: Rkey, offset: u64, sink: Local, token: Token) -> Result<Posted, Refused> {
+        let mut sink = InFlight::new(sink, true, self.core.attributes.max_spans)?;
+        let Some(memory) = self.core.mapped(rkey) else {
+            let op = |region, sink| Op::Get { token, region, offset, sink };
+            return self.core.post_zcopy(rkey, offset, Rights::Read, sink, op);
+        };
+        let copied = readable(memory, offset, sink.left()).map(|bytes| fill(&mut sink, bytes));
+        fence(Acquire);
+        sink.conclude(copied)
+    }
+
+    #[inline(always)]
+    fn atomic(&mut self, rkey: Rkey, offset: u64, op: impl Into<Atomic>) -> Result<()> {
+        let op = op.into();
+        let Some(memory) = self.core.mapped(rkey) else {
+            let request = self.core.atomic_request(rkey, offset, op)?;
+            return self.core.send(rkey.ep, wire::ATOMIC, &request, 0, |_| {});
+        };
+        op.apply(writable(memory, offset, op.width())?).map(drop)
+    }
+
+    #[inline(always)]
+    fn atomic_fetch(
+        &mut self,
+        rkey: Rkey,
+        offset: u64,
+        op: impl Into<Atomic>,
+        token: Token,
+    ) -> Result<Option<u64>> {
+        let op = op.into();
+        let Some(memory) = self.core.mapped(rkey) else {
+            let request = self.core.atomic_request(rkey, offset, op)?;
+            return self.core.post(rkey.ep, Op::Fetch { token, request }).map(|()| None);
+        };
+        op.apply(writable(memory, offset, op.width())?).map(Some)
+    }
+
+    fn flush(&mut self, ep: Ep, token: Token) -> Result<Status> {
+        self.core.flush(ep, token)
+    }
+
+    fn flush_all(&mut self, token: Token) -> Result<Status> {
+        self.core.flush_all(token)
+    }
+
+    fn fence(&mut self, ep: Ep) -> Result<()> {
+        self.core.fence(ep)
+    }
+
+    fn fence_all(&mut self) -> Result<()> {
+        self.core.fence_all()
+    }
+
+    fn pause(&mut self, ep: Ep) -> Result<()> {
+        self.core.set_paused(ep, true)
+    }
+
+    fn resume(&mut self, ep: Ep) -> Result<()> {
+        self.core.set_paused(ep, false)
+    }
+
+    fn close(&mut self, ep: Ep) -> Result<()> {
+        self.core.close(ep)
+    }
+}
+
+impl<L: Link> Core<L> {
+    /// Sends one record that is not answered: `header`, and then what `pack` writes.
+    #[inline(always)]
+    fn send(
+        &mut self,
+        ep: Ep,
+        tag: u16,
+        header: &[u64],
+        max_len: usize,
+        pack: impl FnOnce(&mut Packer<'_>),
+    ) -> Result<()> {
+        if max_len <= L::MAX_MESSAGE
+            && self.process.is_current()
+            && let Some(endpoint) = self.endpoints.get_mut(ep.0)
+            && !endpoint.gate.intersects(Gate::QUEUE)
+            && let Some(conn) = &mut endpoint.conn
+        {
+            let len = wire::len(header) + max_len;
+            match self
+                .link
+                .send(conn, tag, len, |room| wire::frame(room, header, |rest| Packer::fill(rest, pack)))
+            {
+                Ok(()) if L::DELIVERS_ON_SEND && header.is_empty() => {}
+                Ok(()) => endpoint.unsynced = true,
+                Err(error) => return Err(self.link_refused(ep, error)),
+            }
+            return Ok(());
+        }
+        Err(self.refuse_send(ep, max_len))
+    }
+
+    #[cold]
+    fn refuse_send(&mut self, ep: Ep, len: usize) -> Error {
+        let checks = self
+            .endpoint(ep)
+            .and_then(|endpoint| check_len::<L>(len).and_then(|()| endpoint.pass(Gate::QUEUE)));
+        checks.expect_err("one of the send's checks failed")
+    }
+
+    #[cold]
+    fn link_refused(&mut self, ep: Ep, error: Error) -> Error {
+        self.update(ep, |endpoint| match error {
+            Error::WouldBlock => (endpoint.blocked, endpoint.stalled) = (true, true),
+            Error::Protocol(_) | Error::PeerDied => endpoint.end(Err(error)),
+            _ => {}
+        });
+        error
+    }
+
+    /// The memory of `rkey`, if it is mapped and may be touched now.
+    #[inline(always)]
+    fn mapped(&self, rkey: Rkey) -> Option<&Memory> {
+        let Route::Mapped(memory) = &self.imports.get(rkey.id)?.route else { return None };
+        (self.endpoints.get(rkey.ep.0)?.gate.is_empty() && self.process.is_current()).then_some(memory)
+    }
+
+    #[inline(always)]
+    fn store(&self, to: RacyMut<'_>, bytes: Racy<'_>) -> usize {
+        if bytes.len() < self.stream_from { to.copy_from(bytes) } else { to.stream_from(bytes) }
+    }
+
+    /// Checks an access for which [`mapped`](Self::mapped) found nothing, and returns the region's id.
+    #[inline(never)]
+    fn queued(&mut self, rkey: Rkey, offset: u64, len: usize, needs: Rights) -> Result<u64> {
+        self.check_process()?;
+        let import = self.imports.get(rkey.id).ok_or(Error::StaleRkey)?;
+        import.check(offset, len, needs)?;
+        if matches!(import.route, Route::Queue) {
+            Ok(import.region)
+        } else {
+            Err(self.refuse_direct(rkey.ep))
+        }
+    }
+
+    #[inline(never)]
+    fn queue_put(
+        &mut self,
+        rkey: Rkey,
+        offset: u64,
+        len: usize,
+        pack: impl FnOnce(&mut Packer<'_>),
+    ) -> Result<()> {
+        let region = self.queued(rkey, offset, len, Rights::ReadWrite)?;
+        self.send(rkey.ep, wire::PUT, &[region, offset], len, pack)
+    }
+
+    fn atomic_request(&mut self, rkey: Rkey, offset: u64, op: Atomic) -> Result<[u64; 5]> {
+        let region = self.queued(rkey, offset, op.width(), Rights::ReadWrite)?;
+        if !offset.is_multiple_of(op.width() as u64) {
+            return Err(Error::Misaligned);
+        }
+        Ok(wire::encode_atomic(region, offset, op))
+    }
+
+    fn check_post(&mut self, ep: Ep) -> Result<()> {
+        let endpoint = self.endpoint(ep)?;
+        endpoint.pass(Gate::QUEUE).and_then(|()| endpoint.check_pending())
+    }
+
+    fn post(&mut self, ep: Ep, op: Op) -> Result<()> {
+        self.check_post(ep)?;
+        self.enqueue(ep, op);
+        Ok(())
+    }
+
+    fn post_zcopy(
+        &mut self,
+        rkey: Rkey,
+        offset: u64,
+        needs: Rights,
+        local: InFlight,
+        op: impl FnOnce(u64, InFlight) -> Op,
+    ) -> Result<Posted, Refused> {
+        let region = self.queued(rkey, offset, local.left(), needs);
+        match region.and_then(|region| self.check_post(rkey.ep).map(|()| region)) {
+            Ok(region) => self.enqueue(rkey.ep, op(region, local)),
+            Err(error) => return Err(local.refuse(error)),
+        }
+        Ok(Posted::Pending)
+    }
+
+    fn enqueue(&mut self, ep: Ep, op: Op) {
+        if let Some(endpoint) = self.endpoints.get_mut(ep.0) {
+            endpoint.pending.push_back(op);
+        }
+        self.pump(ep);
+    }
+}
+
+fn check_len<L: Link>(len: usize) -> Result<()> {
+    if len <= L::MAX_MESSAGE { Ok(()) } else { Err(Error::TooLarge { size: len, limit: L::MAX_MESSAGE }) }
+}
+
+impl<L: Link> fmt::Debug for Sender<'_, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.core.fmt(f)
+    }
+}

@@ -1,0 +1,144 @@
+//! The engine's records. A header is a few little-endian 64-bit words; the transport's version covers them.
+//!
+//! A request that is answered gets one [`REPLY`], in the order of asking.
+
+use ucs::racy::{Racy, RacyMut};
+
+use crate::transport::Grant;
+use crate::{Atomic, AtomicOp, Error, Result};
+
+/// Tags below this are the ids of active messages.
+pub(super) const CONTROL: u16 = 256;
+/// Region, offset; bytes. Its failure is kept for the next `SYNC`.
+pub(super) const PUT: u16 = 256;
+/// As `PUT`, for a piece of a longer one. If it fails, so does the last.
+pub(super) const PUT_PART: u16 = 257;
+/// As `PUT`, and answered.
+pub(super) const PUT_LAST: u16 = 258;
+/// Region, offset, length. Answered, after any `DATA`.
+pub(super) const GET: u16 = 259;
+/// Region, offset, operation, two operands. Its failure is kept for the next `SYNC`.
+pub(super) const ATOMIC: u16 = 260;
+/// As `ATOMIC`, and answered.
+pub(super) const FETCH: u16 = 261;
+/// Answered with the first failure since the last one.
+pub(super) const SYNC: u16 = 262;
+/// Region. Answered with a grant, or none.
+pub(super) const IMPORT: u16 = 263;
+/// Region. Undoes one grant.
+pub(super) const RELEASE: u16 = 264;
+/// Region. Asks for its release.
+pub(super) const REVOKE: u16 = 265;
+/// Bytes of a get that are not the last.
+pub(super) const DATA: u16 = 266;
+/// An [`Answer`]; the last bytes of a get.
+pub(super) const REPLY: u16 = 267;
+/// No message or request follows.
+pub(super) const CLOSE: u16 = 268;
+
+/// The bytes that `words` take.
+pub(super) const fn len(words: &[u64]) -> usize {
+    size_of_val(words)
+}
+
+/// Writes `words` and then lets `body` write, and returns the length of both.
+#[inline(always)]
+pub(super) fn frame(
+    room: RacyMut<'_>,
+    words: &[u64],
+    body: impl FnOnce(RacyMut<'_>) -> Result<usize>,
+) -> Result<usize> {
+    let mut rest = room;
+    for word in words {
+        rest.copy_from(word.to_le_bytes()[..].into());
+        rest = rest.split_at(8).expect("the room was reserved for this header").1;
+    }
+    Ok(len(words) + body(rest)?)
+}
+
+/// Copies the header out of a record, and returns the rest too.
+pub(super) fn parse<const N: usize>(record: Racy<'_>) -> Result<([u64; N], Racy<'_>)> {
+    let (header, rest) = record.split_at(N * 8).ok_or(Error::Protocol("a record is too short"))?;
+    let mut words = [[0; 8]; N];
+    header.copy_to(words.as_flattened_mut());
+    Ok((words.map(u64::from_le_bytes), rest))
+}
+
+/// How a request went.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Answer {
+    Done(u64),
+    Granted(Grant),
+    Failed(Error),
+}
+
+impl Answer {
+    pub(super) fn encode(self) -> [u64; 3] {
+        match self {
+            Self::Done(value) => [0, value, 0],
+            Self::Granted([first, second]) => [1, first, second],
+            Self::Failed(Error::WouldBlock) => [2, 0, 0],
+            Self::Failed(Error::OutOfBounds { end, limit }) => [3, end, limit],
+            Self::Failed(Error::Misaligned) => [4, 0, 0],
+            Self::Failed(Error::Denied) => [5, 0, 0],
+            Self::Failed(_) => [6, 0, 0],
+        }
+    }
+
+    pub(super) fn decode([status, first, second]: [u64; 3]) -> Result<Self> {
+        Ok(match status {
+            0 => Self::Done(first),
+            1 => Self::Granted([first, second]),
+            2 => Self::Failed(Error::WouldBlock),
+            3 => Self::Failed(Error::OutOfBounds { end: first, limit: second }),
+            4 => Self::Failed(Error::Misaligned),
+            5 => Self::Failed(Error::Denied),
+            6 => Self::Failed(Error::RegionGone),
+            _ => return Err(Error::Protocol("a reply has an unknown status")),
+        })
+    }
+}
+
+impl From<Result<u64>> for Answer {
+    fn from(result: Result<u64>) -> Self {
+        result.map_or_else(Self::Failed, Self::Done)
+    }
+}
+
+pub(super) fn encode_atomic(region: u64, offset: u64, atomic: Atomic) -> [u64; 5] {
+    fn parts<T: Into<u64>>(op: AtomicOp<T>) -> [u64; 3] {
+        match op {
+            AtomicOp::Add(value) => [0, value.into(), 0],
+            AtomicOp::And(value) => [1, value.into(), 0],
+            AtomicOp::Or(value) => [2, value.into(), 0],
+            AtomicOp::Xor(value) => [3, value.into(), 0],
+            AtomicOp::Swap(value) => [4, value.into(), 0],
+            AtomicOp::CompareSwap { expected, new } => [5, new.into(), expected.into()],
+        }
+    }
+    let [code, value, expected] = match atomic {
+        Atomic::U32(op) => parts(op),
+        Atomic::U64(op) => parts(op),
+    };
+    [region, offset, (atomic.width() as u64) << 8 | code, value, expected]
+}
+
+pub(super) fn decode_atomic(operation: u64, value: u64, expected: u64) -> Result<Atomic> {
+    fn op<T>(code: u8, value: T, expected: T) -> Option<AtomicOp<T>> {
+        Some(match code {
+            0 => AtomicOp::Add(value),
+            1 => AtomicOp::And(value),
+            2 => AtomicOp::Or(value),
+            3 => AtomicOp::Xor(value),
+            4 => AtomicOp::Swap(value),
+            5 => AtomicOp::CompareSwap { expected, new: value },
+            _ => return None,
+        })
+    }
+    let atomic = match operation >> 8 {
+        4 => op(operation as u8, value as u32, expected as u32).map(Atomic::U32),
+        8 => op(operation as u8, value, expected).map(Atomic::U64),
+        _ => None,
+    };
+    atomic.ok_or(Error::Protocol("an atomic operation is unknown"))
+}

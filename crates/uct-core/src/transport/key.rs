@@ -1,0 +1,51 @@
+//! The bytes of a remote key.
+
+use super::format::{Format, Reader, push_name};
+use crate::{Malformed, Rights};
+
+const KEY: Format = Format { magic: *b"UCTK", version: 1 };
+
+/// A parsed key.
+pub(crate) struct Key<'a> {
+    pub(crate) process: u64,
+    pub(crate) region: u64,
+    pub(crate) len: u64,
+    pub(crate) rights: Rights,
+    /// The names of the transports that can do better for this region than their queue.
+    transports: Reader<'a>,
+}
+
+impl<'a> Key<'a> {
+    pub(crate) fn encode<'n>(
+        process: u64,
+        region: u64,
+        len: u64,
+        rights: Rights,
+        transports: impl Iterator<Item = &'n str>,
+    ) -> Vec<u8> {
+        let mut body = [process, region, len].map(u64::to_le_bytes).concat();
+        body.push(rights as u8);
+        let mut names: Vec<_> = transports.collect();
+        names.sort_unstable();
+        names.dedup();
+        names.into_iter().for_each(|name| push_name(&mut body, name));
+        KEY.seal(&body)
+    }
+
+    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let mut body = KEY.open(bytes)?;
+        let (process, region, len) = (body.u64()?, body.u64()?, body.u64()?);
+        let rights = match body.array()? {
+            [0] => Rights::None,
+            [1] => Rights::Read,
+            [2] => Rights::ReadWrite,
+            _ => return Err(Malformed::Corrupt),
+        };
+        Ok(Self { process, region, len, rights, transports: body })
+    }
+
+    pub(crate) fn offers(&self, transport: &str) -> bool {
+        let mut names = self.transports;
+        std::iter::from_fn(|| names.name().ok()).any(|name| name == transport.as_bytes())
+    }
+}

@@ -1,0 +1,103 @@
+//! What the engine asks of a transport.
+//!
+//! A transport has two halves, since a handler sends while the payload that it was given is still lent out.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use ucs::racy::{Memory, RacyMut};
+
+use super::{Block, Core, Handler, Host};
+use crate::{Ep, Error, Result};
+
+/// What an importer needs to reach a region without the queue. Its meaning is the transport's own.
+pub type Grant = [u64; 2];
+
+/// The sending half of a transport: an ordered, reliable stream of tagged records to each peer.
+pub trait Link: Send + Sized + 'static {
+    /// The transport's name.
+    const NAME: &'static str;
+    /// The longest active message.
+    const MAX_MESSAGE: usize = 64 << 10;
+    /// The longest record: a message's worth of bytes behind the engine's own header.
+    const MAX_RECORD: usize = Self::MAX_MESSAGE + 64;
+    /// Whether a record that was sent reaches the peer even if this process dies at once.
+    const DELIVERS_ON_SEND: bool;
+
+    /// Its state for one established endpoint.
+    type Conn: Send;
+
+    /// Lets `fill` write up to `max_len` bytes and say how many it wrote, and sends those as one record.
+    /// If `fill` fails or panics, nothing is sent.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] without room. [`Error::Protocol`] and [`Error::PeerDied`] end the endpoint.
+    fn send(
+        &mut self,
+        conn: &mut Self::Conn,
+        tag: u16,
+        max_len: usize,
+        fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
+    ) -> Result<()>;
+
+    /// Whether a send that gave [`Error::WouldBlock`] is worth trying again.
+    fn has_room(&mut self, conn: &mut Self::Conn) -> bool;
+
+    /// Has the iface's fd wake when [`has_room`](Self::has_room) comes true. It is asked once more afterwards.
+    fn wake_on_room(&mut self, _conn: &mut Self::Conn) {}
+
+    /// Tells the peer, even without room, that the iface is being dropped and nothing is missing.
+    fn say_goodbye(&mut self, _conn: &mut Self::Conn) {}
+
+    /// Lets the peer reach `block` without the queue, if it can. The engine holds it until the peer lets go.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`] makes the peer ask again. After any other, it uses the queue.
+    fn grant(&mut self, _conn: &mut Self::Conn, _block: &Arc<Block>) -> Result<Option<Grant>> {
+        Ok(None)
+    }
+
+    /// Maps the `len` bytes that the peer has granted.
+    ///
+    /// # Errors
+    /// The import fails with any error, and the endpoint too with [`Error::Protocol`].
+    fn attach(
+        &mut self,
+        _conn: &mut Self::Conn,
+        _grant: Grant,
+        _len: u64,
+        _writable: bool,
+    ) -> Result<Memory> {
+        Err(Error::Protocol("it granted what this transport cannot use"))
+    }
+}
+
+/// The half of a transport that connects, receives and sleeps. No handler can reach it.
+pub trait Driver: AsFd + Send + 'static {
+    /// The other half.
+    type Link: Link;
+
+    /// See [`Iface::address`](crate::Iface::address).
+    fn address(&self) -> &[u8];
+
+    /// Finds or [admits](Core::admit) the endpoint for `address`, and [claims](Core::claim) it.
+    ///
+    /// # Errors
+    /// Those of [`Iface::connect`](crate::Iface::connect).
+    fn connect(&mut self, core: &mut Core<Self::Link>, address: &[u8]) -> Result<Ep>;
+
+    /// Hands a bounded number of records to `host`, moves handshakes on, and returns how much it did.
+    ///
+    /// An endpoint is held from when it is [established](Core::establish), or a record is not
+    /// [accepted](Core::accepts), until [`resume`](Self::resume): nothing of it is delivered or reported.
+    fn poll(&mut self, host: &mut Host<'_, Self::Link, impl Handler<Self::Link>>) -> usize;
+
+    /// Stops holding `ep`.
+    fn resume(&mut self, ep: Ep);
+
+    /// Forgets `ep`, which has ended.
+    fn detach(&mut self, link: &mut Self::Link, ep: Ep, conn: Option<<Self::Link as Link>::Conn>);
+
+    /// See [`Iface::arm`](crate::Iface::arm).
+    fn arm(&mut self, core: &mut Core<Self::Link>) -> bool;
+}
