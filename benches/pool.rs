@@ -35,7 +35,11 @@ fn main() {
         let mut boxes = Vec::new();
         group.bench_function(BenchmarkId::new("global_allocator", count), |b| {
             b.iter(|| {
-                boxes.extend((0..count).map(|_| black_box(Box::<[u8; ELEMENT_SIZE]>::new_uninit())));
+                boxes.extend((0..count).map(|_| {
+                    let mut element = Box::<[u8]>::new_uninit_slice(ELEMENT_SIZE);
+                    element[0].write(1);
+                    black_box(element)
+                }));
                 boxes.clear();
             });
         });
