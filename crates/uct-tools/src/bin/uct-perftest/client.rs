@@ -1,0 +1,104 @@
+//! The side that leads: it runs each job and reports the results.
+
+use anyhow::{Result, bail, ensure};
+use uct::Settings;
+
+use crate::command::{Job, Options, jobs};
+
+use crate::peer::Peer;
+use crate::report::{Bar, Report};
+use crate::work::{self, Measurement, Unfit};
+use crate::{host, note};
+
+struct Client<'a> {
+    options: &'a Options,
+    settings: Settings,
+    peer_cpu: usize,
+    /// Reached when the first test needs it.
+    peer: Option<Peer>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let settings = uct::settings_from_env()?;
+    let jobs = jobs(options)?;
+    let mut report = Report::new(options)?;
+    // Its thread starts before this one is pinned, and so can keep out of the way.
+    let bar = Bar::new(jobs.iter().map(|job| job.specs.len()).sum());
+    let mut client = Client { options, settings, peer_cpu: place(options)?, peer: None };
+
+    let mut skipped = 0;
+    for job in &jobs {
+        match client.run_job(job, &mut report, &bar) {
+            Err(why) if why.is::<Unfit>() && jobs.len() > 1 => {
+                bar.suspend(|| note(format_args!("skipped {}: {why}", job.title())));
+                skipped += 1;
+            }
+            ran => ran?,
+        }
+    }
+    client.peer.map_or(Ok(()), Peer::dismiss)?;
+    report.finish()?;
+    ensure!(skipped == 0, "{skipped} of {} tests could not run", jobs.len());
+    Ok(())
+}
+
+/// Pins this thread, and returns the CPU for a peer of its own.
+fn place(options: &Options) -> Result<usize> {
+    let chosen = options.cpus.as_ref().map(|cpus| cpus.0.clone());
+    if options.host.is_some() {
+        return chosen.map_or(Ok(()), |cpus| host::pin(&cpus)).map(|()| 0);
+    }
+    let (own, peer) = match chosen.map_or_else(host::allowed_cpus, Ok)?[..] {
+        [own, peer, ..] => (own, peer),
+        [both] => (both, both),
+        [] => bail!("no CPU is available"),
+    };
+    // Trying the peer's CPU first shows a bad one before any work.
+    host::pin(&[peer]).and_then(|()| host::pin(&[own])).map(|()| peer)
+}
+
+impl Client<'_> {
+    fn run_job(&mut self, job: &Job, report: &mut Report<'_>, bar: &Bar) -> Result<()> {
+        for (index, spec) in job.specs.iter().enumerate() {
+            bar.start(format!("{} -s {}", spec.test, spec.size()));
+            match self.measure(job, index, bar) {
+                Ok(measurement) => bar.suspend(|| report.add(job, spec, &measurement))?,
+                Err(why) if why.is::<Unfit>() && index > 0 => {
+                    bar.suspend(|| note(format_args!("the sweep ends here: {why}")));
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn measure(&mut self, job: &Job, index: usize, bar: &Bar) -> Result<Measurement> {
+        let (options, spec) = (self.options, &job.specs[index]);
+        let in_process = job.loopback || work::needs_no_peer(spec);
+        spec.check().map_err(Unfit)?;
+        if in_process && options.host.is_some() {
+            bail!(Unfit(anyhow::anyhow!("this test runs in one process; leave out the host")));
+        }
+        let sides = if options.host.is_some() || in_process { 1 } else { 2 };
+        host::check_memory(spec.memory().saturating_mul(sides)).map_err(Unfit)?;
+        let measure = |workload: &mut dyn work::Workload| work::measure(workload, &job.schedule, bar);
+        if in_process {
+            return work::alone(spec, &self.settings, &measure);
+        }
+
+        let (peer, peer_cpu) = (&mut self.peer, self.peer_cpu);
+        let outcome = work::lead(spec, &self.settings, &measure, move || {
+            let reached = match (peer.take(), &options.host) {
+                (Some(reached), _) => reached,
+                (None, Some(host)) => Peer::connect(host, options.port, options.ipv6)?,
+                (None, None) => Peer::spawn(peer_cpu)?,
+            };
+            Ok(&peer.insert(reached).control)
+        });
+        outcome.map_err(|error| match &self.peer {
+            Some(peer) if !error.is::<Unfit>() => peer.control.settle(error),
+            _ => error,
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! The command line, which is that of `ucx_perftest` with additions.
+
+mod batch;
+mod foreign;
+mod plan;
+mod values;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{ArgAction, Args, Parser};
+use uct::ucs::settings::Size;
+
+pub(crate) use plan::{Job, jobs};
+use values::{Cpus, List};
+
+use crate::spec::{Corruption, Layout, Test, Wait};
+
+/// Measures the latency, message rate and bandwidth of a transport.
+///
+/// Without HOST it is a server, which learns the test from its client. With --local it starts its own peer.
+#[derive(Debug, Parser)]
+#[command(name = "uct-perftest", version, disable_version_flag = true)]
+pub(crate) struct Options {
+    /// The server to run against
+    #[arg(conflicts_with_all = ["local", "loopback", "bind", "max_memory"])]
+    pub(crate) host: Option<String>,
+    /// Start the peer on this machine; without -t, print an overview
+    #[arg(long, conflicts_with = "bind")]
+    pub(crate) local: bool,
+    /// The server's TCP port; 0 lets a server pick one
+    #[arg(short, default_value_t = 13337)]
+    pub(crate) port: u16,
+    /// The address that the server listens on [default: all]
+    #[arg(long, value_name = "ADDRESS")]
+    pub(crate) bind: Option<String>,
+    /// Use IPv6
+    #[arg(short = '6')]
+    pub(crate) ipv6: bool,
+    /// The most memory that a client can make the server allocate
+    #[arg(long, value_name = "SIZE", default_value = "1G")]
+    pub(crate) max_memory: Size,
+    /// CPUs to run on, such as 0,2; with --local, one for each side [default with --local: the first two]
+    #[arg(short, value_parser = values::cpus)]
+    pub(crate) cpus: Option<Cpus>,
+    /// Run each line of FILE: a name, then test options. Several files multiply
+    #[arg(short, value_name = "FILE")]
+    pub(crate) batch_files: Vec<PathBuf>,
+    /// Print the version
+    #[arg(long, action = ArgAction::Version)]
+    version: (),
+    /// Serve the parent process over standard input
+    #[arg(long, hide = true)]
+    pub(crate) peer: bool,
+
+    #[command(flatten, next_help_heading = "Test options")]
+    pub(crate) test: TestOptions,
+    #[command(flatten, next_help_heading = "Output")]
+    pub(crate) output: OutputOptions,
+}
+
+/// What a line of a batch file can set, too.
+#[derive(Clone, Debug, Args)]
+pub(crate) struct TestOptions {
+    /// The test to run
+    #[arg(short, value_parser = values::TestName, ignore_case = true)]
+    pub(crate) test: Option<Test>,
+    /// The transport; uct-info lists them [default: posix]
+    #[arg(short = 'x', value_parser = values::transport)]
+    transport: Option<String>,
+    /// The device [default: the transport's best]
+    #[arg(short)]
+    pub(crate) device: Option<String>,
+    /// The data layout [default: one that fits the size]
+    #[arg(short = 'D', ignore_case = true)]
+    layout: Option<Layout>,
+    /// Bytes per operation, such as 64k, or scatter-gather entries, such as 16,48 or 1k:4 [default: 8]
+    #[arg(short, value_parser = values::parts, allow_negative_numbers = true)]
+    size: Option<List>,
+    /// Run each size in a range such as 8..64M, doubling
+    #[arg(long, value_name = "FROM..TO", value_parser = values::sweep, conflicts_with = "size")]
+    sweep: Option<List>,
+    /// Iterations [default: as many as take about a second]
+    #[arg(short = 'n', value_parser = values::positive, allow_negative_numbers = true)]
+    iterations: Option<u64>,
+    /// Warm-up iterations [default: a tenth of -n]
+    #[arg(short, value_name = "ITERATIONS", value_parser = values::count, allow_negative_numbers = true)]
+    warm_up: Option<u64>,
+    /// The most operations that await completion [default: 32 in bandwidth tests, else 1]
+    #[arg(short = 'O', value_name = "COUNT", value_parser = values::count)]
+    outstanding: Option<u64>,
+    /// The most unacknowledged messages in am_bw [default: what the transport takes]
+    #[arg(short = 'W', value_name = "COUNT", value_parser = values::positive)]
+    window: Option<u64>,
+    /// The header of a zcopy or shortiov message, included in its size [default: 8]
+    #[arg(short = 'H', value_name = "SIZE")]
+    header: Option<Size>,
+    /// Also find this percentile, in a separate pass that times each operation
+    #[arg(short = 'R', value_parser = values::rank, allow_negative_numbers = true)]
+    rank: Option<f64>,
+    /// Loopback: one process talks to itself
+    #[arg(short, conflicts_with = "bind")]
+    loopback: bool,
+    /// What a side does while it has nothing to do [default: spin]
+    #[arg(long, short_alias = 'E', ignore_case = true)]
+    wait: Option<Wait>,
+    /// Check every byte against a pattern that changes with each operation
+    #[arg(long, short_alias = 'V')]
+    verify: bool,
+    /// Spoil one byte on purpose, to see --verify fail; both count from 0
+    #[arg(long, value_name = "OPERATION:BYTE", value_parser = values::corruption)]
+    corrupt: Option<Corruption>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct OutputOptions {
+    /// Print only the final numbers
+    #[arg(short)]
+    pub(crate) final_only: bool,
+    /// Print CSV
+    #[arg(short = 'v', conflicts_with = "json")]
+    pub(crate) csv: bool,
+    /// Separate thousands in tables
+    #[arg(short = 'N')]
+    pub(crate) thousands: bool,
+    /// Print one JSON object per result
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Also draw the results
+    #[arg(long, value_name = "FILE.svg")]
+    pub(crate) plot: Option<PathBuf>,
+}
+
+impl Options {
+    pub(crate) fn from_args() -> Result<Self> {
+        foreign::parse(std::env::args_os())
+    }
+
+    pub(crate) fn is_server(&self) -> bool {
+        self.host.is_none() && !self.local && (self.bind.is_some() || !self.test.runs_alone())
+    }
+
+    /// Whether it names no test, and so asks for a few common ones.
+    pub(crate) fn is_overview(&self) -> bool {
+        self.test.test.is_none() && self.batch_files.is_empty()
+    }
+}

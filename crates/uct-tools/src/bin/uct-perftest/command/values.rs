@@ -1,0 +1,177 @@
+//! The values of options, as people type them.
+
+use std::ffi::OsStr;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use clap::error::ErrorKind;
+use rustix::thread::CpuSet;
+use uct::ucs::settings::{Count, Size};
+
+use crate::spec::{Corruption, MAX_ITERATIONS, MAX_PARTS, MAX_SIZE, Test};
+
+/// Sizes that come from one word.
+#[derive(Clone, Debug)]
+pub(super) struct List(pub(super) Vec<usize>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Cpus(pub(crate) Vec<usize>);
+
+/// Reads a [`Test`], and explains the names that only UCX has.
+#[derive(Clone)]
+pub(super) struct TestName;
+
+impl TypedValueParser for TestName {
+    type Value = Test;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> Result<Test, clap::Error> {
+        let name = text.to_string_lossy().trim().to_lowercase().replace('-', "_");
+        Test::from_str(&name, true).or_else(|_| {
+            if ["ucp_", "tag_", "stream_"].iter().any(|prefix| name.starts_with(prefix)) {
+                let why = format!("{name} tests UCX's protocol layer, and has no meaning here");
+                return Err(clap::Error::raw(ErrorKind::InvalidValue, why));
+            }
+            EnumValueParser::new().parse_ref(command, arg, text)
+        })
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Test::value_variants().iter().filter_map(Test::to_possible_value)))
+    }
+}
+
+pub(super) fn transport(text: &str) -> Result<String> {
+    let (name, known) = (text.trim().to_lowercase(), uct::transports());
+    ensure!(known.contains(&name.as_str()), "the transports are {}", known.join(", "));
+    Ok(name)
+}
+
+pub(super) fn count(text: &str) -> Result<u64> {
+    let count = text.parse::<Count>()?.0 as u64;
+    ensure!(count <= MAX_ITERATIONS, "the limit is {MAX_ITERATIONS:e}");
+    Ok(count)
+}
+
+pub(super) fn positive(text: &str) -> Result<u64> {
+    Some(count(text)?).filter(|&count| count > 0).context("it must be at least 1")
+}
+
+fn size(text: &str) -> Result<usize> {
+    let Size(size) = text.parse()?;
+    ensure!(size <= MAX_SIZE, "the limit is {}", Size(MAX_SIZE));
+    Ok(size)
+}
+
+/// Reads `8`, `16,48,8k` or `1k:4`.
+pub(super) fn parts(text: &str) -> Result<List> {
+    let is_group = |digits: &str| digits.len() == 3 && digits.bytes().all(|digit| digit.is_ascii_digit());
+    if let Some((first, rest)) = text.trim().split_once(',')
+        && first.len() <= 3
+        && rest.split(',').all(is_group)
+    {
+        // Real lists of this shape are made of powers of two, such as 64,128.
+        let is_list = text
+            .split(',')
+            .all(|entry| !entry.starts_with('0') && size(entry).is_ok_and(usize::is_power_of_two));
+        ensure!(
+            is_list,
+            "write {} for one size, or {}B for a list of entries",
+            text.replace(',', ""),
+            text.trim()
+        );
+    }
+    let mut parts = Vec::new();
+    for entry in text.split(',') {
+        let (len, times) = entry.split_once(':').unwrap_or((entry, "1"));
+        let times = positive(times)?;
+        ensure!(parts.len() as u64 + times <= MAX_PARTS as u64, "the limit is {MAX_PARTS} entries");
+        parts.extend(std::iter::repeat_n(size(len)?, times as usize));
+    }
+    Ok(List(parts))
+}
+
+/// Reads `8..64M` as 8, 16, 32 and so on. Both ends count.
+pub(super) fn sweep(text: &str) -> Result<List> {
+    let ends = ["..=", "...", "..", ":", "-"].iter().find_map(|between| text.split_once(between));
+    let (from, to) = ends.context("write a range such as 8..64M")?;
+    let (from, to) = (size(from)?, size(to)?);
+    ensure!(from <= to, "the smaller size comes first");
+    let sizes = std::iter::successors(Some(from), |&size| (size < to).then(|| (size * 2).clamp(1, to)));
+    Ok(List(sizes.collect()))
+}
+
+/// Reads `3`, `0,2` or `0-3`.
+pub(super) fn cpus(text: &str) -> Result<Cpus> {
+    let number = |text: &str| {
+        let cpu = text.trim().parse().ok().filter(|&cpu| cpu < CpuSet::MAX_CPU);
+        cpu.with_context(|| format!("write CPU numbers below {}, such as 0,2 or 0-3", CpuSet::MAX_CPU))
+    };
+    let mut cpus = Vec::new();
+    for entry in text.split(',') {
+        let (first, last) = entry.split_once('-').unwrap_or((entry, entry));
+        let range = number(first)?..=number(last)?;
+        ensure!(!range.is_empty(), "the smaller number comes first");
+        cpus.extend(range);
+        ensure!(cpus.len() <= CpuSet::MAX_CPU, "the limit is {} CPUs", CpuSet::MAX_CPU);
+    }
+    Ok(Cpus(cpus))
+}
+
+pub(super) fn rank(text: &str) -> Result<f64> {
+    let rank = text.trim().trim_start_matches(['p', 'P']).trim_end_matches('%').trim().parse().ok();
+    rank.filter(|rank| (0.0..=100.0).contains(rank)).context("write a number from 0 to 100, such as 99.9")
+}
+
+pub(super) fn corruption(text: &str) -> Result<Corruption> {
+    let (operation, byte) = text.split_once(':').context("write an operation and a byte, such as 100:7")?;
+    Ok(Corruption { operation: count(operation)?, byte: size(byte)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_single_or_lists() {
+        assert_eq!(parts(" 1.5 KiB").unwrap().0, [1536]);
+        assert_eq!(parts("16,48,8k").unwrap().0, [16, 48, 8192]);
+        assert_eq!(parts("1024:3").unwrap().0, [1024; 3]);
+        assert_eq!(parts("64,128").unwrap().0, [64, 128]);
+        assert_eq!(parts("65,536B").unwrap().0, [65, 536]);
+        for bad in ["", "8,", "8:0", "8:1025", "inf", "65G", "-1"] {
+            assert!(parts(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_thousands_separator_is_not_taken_for_a_list() {
+        for (text, meant) in
+            [("65,536", "65536"), ("1,024", "1024"), ("1,048,576", "1048576"), ("1,064", "1064")]
+        {
+            assert!(parts(text).unwrap_err().to_string().contains(meant));
+        }
+    }
+
+    #[test]
+    fn a_sweep_doubles_and_has_both_ends() {
+        assert_eq!(sweep("8..64").unwrap().0, [8, 16, 32, 64]);
+        assert_eq!(sweep("0 .. 5").unwrap().0, [0, 1, 2, 4, 5]);
+        assert_eq!(sweep("1k-1k").unwrap().0, [1024]);
+        assert_eq!(sweep("8..64M").unwrap().0.len(), 24);
+        assert!(sweep("64..8").is_err() && sweep("8").is_err() && sweep("8..inf").is_err());
+    }
+
+    #[test]
+    fn cpus_and_ranks() {
+        assert_eq!(cpus("4, 0-2").unwrap().0, [4, 0, 1, 2]);
+        assert!(cpus("2-1").is_err() && cpus("99999").is_err() && cpus("").is_err());
+        assert_eq!([rank("99.9").unwrap(), rank("p50").unwrap(), rank("95 %").unwrap()], [99.9, 50.0, 95.0]);
+        assert!(rank("101").is_err() && rank("nan").is_err());
+    }
+}

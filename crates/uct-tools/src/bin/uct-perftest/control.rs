@@ -1,0 +1,150 @@
+//! The connection over which two sides set up each test.
+//!
+//! Over TCP each side first sends [`GREETING`]. After that come JSON messages, each behind its length in four
+//! little-endian bytes. For each test the client sends `Run`, both trade an `Offer`, and the server ends with
+//! `Finished`. The client's last word is `Bye`. Either side may send `Failed` instead, and hang up.
+
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+use serde::{Deserialize, Serialize};
+
+use crate::spec::Spec;
+
+/// The protocol's name, and in the last byte its version.
+pub(crate) const GREETING: [u8; 13] = *b"uct-perftest\x01";
+/// How long a side may take to answer, which includes touching all of its memory.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+const MAX_MESSAGE: usize = 64 << 10;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Message {
+    Run(Spec),
+    Offer(Offer),
+    Finished,
+    Failed(String),
+    Bye,
+}
+
+/// What the other side needs to reach this one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub(crate) address: Vec<u8>,
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) only_cpu: Option<String>,
+}
+
+/// The other side has gone, and may have said why.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct PeerGone(pub(crate) String);
+
+impl PeerGone {
+    pub(crate) fn hung_up() -> Self {
+        Self("the peer died or hung up".to_owned())
+    }
+}
+
+/// The other side's account of its failure.
+#[derive(Debug, thiserror::Error)]
+#[error("the peer reports: {0}")]
+struct PeerFailed(String);
+
+pub(crate) fn check_greeting(greeting: &[u8; GREETING.len()]) -> Result<()> {
+    let ([name @ .., theirs], [expected @ .., ours]) = (greeting, &GREETING);
+    ensure!(name == expected, "it is not uct-perftest");
+    ensure!(theirs == ours, "it speaks version {theirs} of the protocol, and this program version {ours}");
+    Ok(())
+}
+
+/// A connected stream socket.
+#[derive(Debug)]
+pub(crate) struct Control(OwnedFd);
+
+impl Control {
+    pub(crate) fn new(socket: impl Into<OwnedFd>) -> Self {
+        Self(socket.into())
+    }
+
+    pub(crate) fn greet(&self) -> Result<()> {
+        self.write(&GREETING)?;
+        let mut greeting = GREETING;
+        self.read(&mut greeting, Some(Instant::now() + Duration::from_secs(20)))?;
+        check_greeting(&greeting)
+    }
+
+    pub(crate) fn send(&self, message: &Message) -> Result<()> {
+        let body = serde_json::to_vec(message)?;
+        ensure!(body.len() <= MAX_MESSAGE, "the parameters are longer than {MAX_MESSAGE} bytes");
+        self.write(&[&(body.len() as u32).to_le_bytes()[..], &body].concat())
+    }
+
+    pub(crate) fn receive(&self, timeout: Option<Duration>) -> Result<Message> {
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+        let mut len = [0; 4];
+        self.read(&mut len, deadline)?;
+        let len = u32::from_le_bytes(len) as usize;
+        ensure!(
+            len <= MAX_MESSAGE,
+            "the peer sent a message of {len} bytes, above the limit of {MAX_MESSAGE}"
+        );
+        let mut body = vec![0; len];
+        self.read(&mut body, deadline)?;
+        match serde_json::from_slice(&body).context("the peer sent a malformed message")? {
+            Message::Failed(reason) => Err(PeerFailed(reason).into()),
+            message => Ok(message),
+        }
+    }
+
+    /// Whether the other side has spoken or hung up. During a test, either means that it has given up.
+    pub(crate) fn is_readable(&self) -> bool {
+        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    }
+
+    /// Tells the other side of a failure here, or learns the cause of one there.
+    pub(crate) fn settle(&self, error: anyhow::Error) -> anyhow::Error {
+        if error.is::<PeerGone>() {
+            let last_word = self.receive(Some(Duration::from_secs(1))).err();
+            return last_word.filter(anyhow::Error::is::<PeerFailed>).unwrap_or(error);
+        }
+        let reason = format!("{error:#}").chars().take(1000).collect();
+        // If the other side cannot be told, it learns from the hang-up.
+        let _ = self.send(&Message::Failed(reason));
+        error
+    }
+
+    fn write(&self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            match send(&self.0, bytes, SendFlags::NOSIGNAL) {
+                Ok(sent) => bytes = &bytes[sent..],
+                Err(Errno::INTR) => {}
+                Err(_) => bail!(PeerGone::hung_up()),
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self, mut bytes: &mut [u8], deadline: Option<Instant>) -> Result<()> {
+        while !bytes.is_empty() {
+            let left = deadline.and_then(|at| at.saturating_duration_since(Instant::now()).try_into().ok());
+            if poll(&mut [PollFd::new(&self.0, PollFlags::IN)], left.as_ref()) == Ok(0) {
+                bail!("the peer did not answer in time");
+            }
+            match recv(&self.0, &mut *bytes, RecvFlags::DONTWAIT) {
+                Ok((received @ 1.., _)) => bytes = &mut bytes[received..],
+                Err(Errno::INTR | Errno::AGAIN) => {}
+                _ => bail!(PeerGone::hung_up()),
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn out_of_turn() -> anyhow::Error {
+    anyhow!("the peer sent a message out of turn")
+}

@@ -1,0 +1,39 @@
+//! Measures the latency, message rate and bandwidth of a transport.
+//!
+//! The `command` line becomes a list of jobs. The `client` leads each one and writes the `report`. The `server`
+//! follows: it learns each job's `spec` over the `control` connection. Both run the same `work`.
+
+mod client;
+mod command;
+mod control;
+mod host;
+mod lobby;
+mod peer;
+mod report;
+mod server;
+mod spec;
+mod work;
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use command::Options;
+
+const PROGRAM: &str = "uct-perftest";
+
+fn main() -> ExitCode {
+    uct_tools::run(PROGRAM, || {
+        let options = Options::from_args()?;
+        if options.peer {
+            server::serve_parent(&options)
+        } else if options.is_server() {
+            server::listen(&options)
+        } else {
+            client::run(&options)
+        }
+    })
+}
+
+fn note(text: impl Display) {
+    uct_tools::note(PROGRAM, text);
+}

@@ -1,0 +1,104 @@
+//! Results, as tables, CSV, JSON or a plot.
+
+mod bar;
+mod classic;
+mod plot;
+mod summary;
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+pub(crate) use bar::Bar;
+use plot::Plot;
+
+use crate::command::{Job, Options};
+use crate::spec::{Family, Spec};
+use crate::work::Measurement;
+
+/// One result.
+struct Row<'a> {
+    job: &'a Job,
+    spec: &'a Spec,
+    measured: &'a Measurement,
+}
+
+pub(crate) struct Report<'a> {
+    options: &'a Options,
+    /// The heading above the last row, which the next need not repeat.
+    heading: String,
+    plot: Option<Plot>,
+}
+
+impl<'a> Report<'a> {
+    pub(crate) fn new(options: &'a Options) -> Result<Self> {
+        let plot = options.output.plot.as_deref().map(Plot::new).transpose()?;
+        Ok(Self { options, heading: String::new(), plot })
+    }
+
+    pub(crate) fn add(&mut self, job: &Job, spec: &Spec, measured: &Measurement) -> Result<()> {
+        let (options, row) = (self.options, Row { job, spec, measured });
+        self.plot.iter_mut().for_each(|plot| plot.add(&row));
+        let (heading, line) = if options.output.json {
+            (String::new(), row.json())
+        } else if options.output.csv {
+            classic::csv(&row, options)
+        } else if options.is_overview() || job.is_sweep {
+            summary::table(&row)
+        } else {
+            classic::table(&row, options)
+        };
+        let is_new = heading != self.heading;
+        self.heading = heading;
+        writeln!(io::stdout(), "{}{line}", if is_new { &self.heading } else { "" })
+            .context("cannot write the results")
+    }
+
+    pub(crate) fn finish(self) -> Result<()> {
+        self.plot.map_or(Ok(()), Plot::save)
+    }
+}
+
+impl Row<'_> {
+    fn transport(&self) -> Option<&str> {
+        (self.spec.test.family() != Family::Service).then_some(&self.spec.transport)
+    }
+
+    fn ops_per_second(&self) -> f64 {
+        1e9 / self.measured.ns_per_op
+    }
+
+    fn bytes_per_second(&self) -> Option<f64> {
+        self.transport().map(|_| self.spec.size() as f64 * self.ops_per_second())
+    }
+
+    /// The rank that `-R` gave, and the nanoseconds there.
+    fn percentile(&self) -> Option<(f64, f64)> {
+        self.measured.percentiles.first().copied()
+    }
+
+    fn json(&self) -> String {
+        let Measurement { shape, iterations, elapsed, ns_per_op, percentiles } = self.measured;
+        let mut object = json!({
+            "test": self.spec.test,
+            "transport": self.transport().unwrap_or_default(),
+            "device": shape.device,
+            "layout": shape.layout,
+            "size": self.spec.size(),
+            "iterations": iterations,
+            "elapsed_ns": elapsed.as_nanos() as u64,
+            "ns_per_op": ns_per_op,
+            "ops_per_s": self.ops_per_second(),
+            "bytes_per_s": self.bytes_per_second(),
+            "verified": self.spec.verify,
+        });
+        if !self.job.names.is_empty() {
+            object["name"] = self.job.title().into();
+        }
+        if !percentiles.is_empty() {
+            object["percentiles_ns"] = percentiles.iter().map(|&(rank, ns)| (rank.to_string(), ns)).collect();
+        }
+        object.to_string()
+    }
+}

@@ -1,0 +1,127 @@
+//! The tests themselves. Both sides run the same code, each in its [`Role`].
+
+mod atomics;
+mod bench;
+mod inbox;
+mod link;
+mod measure;
+mod messages;
+mod mode;
+mod mpool;
+mod pattern;
+mod rma;
+mod setup;
+
+use anyhow::{Result, anyhow, bail};
+use uct::{Settings, Transport, WithTransport};
+
+pub(crate) use measure::{Measurement, Schedule, Workload, measure};
+use setup::Memory;
+
+use crate::control::{Control, Message, PATIENCE, out_of_turn};
+use crate::spec::{Family, Spec};
+
+/// The test cannot run with these parameters. Nothing was started, so other tests still can.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub(crate) struct Unfit(pub(crate) anyhow::Error);
+
+/// Which halves of a test this process runs.
+#[derive(Clone, Copy, Debug)]
+struct Role {
+    /// It starts each exchange and holds the clock.
+    leads: bool,
+    follows: bool,
+}
+
+type Measure<'a> = &'a dyn Fn(&mut dyn Workload) -> Result<Measurement>;
+
+pub(crate) fn needs_no_peer(spec: &Spec) -> bool {
+    spec.test.family() == Family::Service || spec.transport == uct::Loopback::NAME
+}
+
+/// Runs a test in this process alone.
+pub(crate) fn alone(spec: &Spec, settings: &Settings, measure: Measure<'_>) -> Result<Measurement> {
+    if spec.test.family() == Family::Service {
+        return measure(&mut mpool::Rounds::new(spec)?);
+    }
+    uct::with_transport(&spec.transport, Lead { spec, settings, measure, reach: Box::new(|| Ok(None)) })?
+}
+
+/// Runs a test with the follower that `reach` gives, which is called only if the test can run here.
+pub(crate) fn lead<'a>(
+    spec: &'a Spec,
+    settings: &'a Settings,
+    measure: Measure<'a>,
+    reach: impl FnOnce() -> Result<&'a Control> + 'a,
+) -> Result<Measurement> {
+    uct::with_transport(
+        &spec.transport,
+        Lead { spec, settings, measure, reach: Box::new(|| reach().map(Some)) },
+    )?
+}
+
+/// Runs the other half of [`lead`].
+pub(crate) fn follow(spec: &Spec, settings: &Settings, control: &Control) -> Result<()> {
+    if needs_no_peer(spec) {
+        bail!("this test runs in one process");
+    }
+    uct::with_transport(&spec.transport, Follow { spec, settings, control })?
+}
+
+struct Lead<'a> {
+    spec: &'a Spec,
+    settings: &'a Settings,
+    measure: Measure<'a>,
+    reach: Box<dyn FnOnce() -> Result<Option<&'a Control>> + 'a>,
+}
+
+impl WithTransport for Lead<'_> {
+    type Output = Result<Measurement>;
+
+    fn call<T: Transport>(self) -> Self::Output {
+        let Self { spec, settings, measure, reach } = self;
+        let iface = open::<T>(spec, settings).map_err(Unfit)?;
+        let control = reach()?;
+        control.iter().try_for_each(|control| control.send(&Message::Run(spec.clone())))?;
+
+        let role = Role { leads: true, follows: control.is_none() };
+        let mut memory = Memory::new(spec, role)?;
+        let mut bench = setup::connect(iface, spec, role, &mut memory, control)?;
+        let measurement = measure(&mut bench)?;
+        bench.dismiss()?;
+        match control.map(|control| control.receive(Some(PATIENCE))).transpose()? {
+            None | Some(Message::Finished) => Ok(measurement),
+            Some(_) => Err(out_of_turn()),
+        }
+    }
+}
+
+struct Follow<'a> {
+    spec: &'a Spec,
+    settings: &'a Settings,
+    control: &'a Control,
+}
+
+impl WithTransport for Follow<'_> {
+    type Output = Result<()>;
+
+    fn call<T: Transport>(self) -> Self::Output {
+        let iface = open::<T>(self.spec, self.settings)?;
+        let role = Role { leads: false, follows: true };
+        let mut memory = Memory::new(self.spec, role)?;
+        setup::connect(iface, self.spec, role, &mut memory, Some(self.control))?.follow()
+    }
+}
+
+fn open<T: Transport>(spec: &Spec, settings: &Settings) -> Result<T> {
+    let iface = T::open(spec.device.as_deref(), settings)?;
+    let (size, limit) = (spec.size(), iface.attributes().max_message);
+    if spec.test.family() == Family::Message && size > limit {
+        return Err(anyhow!(
+            "a message of {size} bytes is above {}'s limit of {limit}; put_bw moves more",
+            T::NAME
+        ));
+    }
+    Ok(iface)
+}

@@ -1,0 +1,151 @@
+//! From an open iface to a test that is ready to run.
+
+use anyhow::{Context, Result, ensure};
+use uct::ucs::alloc::{Allocation, Method, Request};
+use uct::{Local, Region, Rights, Rkey, Transport};
+
+use super::Role;
+use super::bench::{Bench, Regions};
+use super::inbox::Inbox;
+use super::link::{Idle, Link};
+use super::mode::General;
+use super::pattern::Pattern;
+use crate::control::{Control, Message, Offer, PATIENCE, out_of_turn};
+use crate::host;
+use crate::spec::{Family, Layout, MAX_IOV_PARTS, Spec, Test, Wait};
+
+/// Through a queue, a longer put or get is better off without a copy of its own.
+const LONGEST_SHORT: usize = 8 << 10;
+
+/// A side's source and sink. One that it does not use is empty.
+pub(super) struct Memory {
+    source: (Allocation, usize),
+    sink: (Allocation, usize),
+}
+
+impl Memory {
+    pub(super) fn new(spec: &Spec, role: Role) -> Result<Self> {
+        let (source, sink) = match spec.test {
+            Test::AmLat | Test::PutLat => (true, true),
+            Test::AmBw | Test::PutBw => (role.leads, role.follows),
+            Test::Get | Test::GetBw => (role.follows, role.leads),
+            _ => (false, false),
+        };
+        let buffer = |used| {
+            let len = if used { spec.size() } else { 0 };
+            private(len).map(|allocation| (allocation, len))
+        };
+        Ok(Self { source: buffer(source)?, sink: buffer(sink)? })
+    }
+}
+
+/// Ordinary memory of the process: page-aligned, touched and in no shared segment.
+fn private(len: usize) -> Result<Allocation> {
+    let mut memory = Request::new("perftest", len.max(1)).methods(&[Method::Heap]).allocate()?;
+    memory.fill(1);
+    Ok(memory)
+}
+
+/// Connects to the other side of `control`, or without one to `iface` itself.
+pub(super) fn connect<'a, T: Transport>(
+    mut iface: T,
+    spec: &'a Spec,
+    role: Role,
+    memory: &'a mut Memory,
+    control: Option<&'a Control>,
+) -> Result<Bench<'a, T>> {
+    let family = spec.test.family();
+    let is_target = family != Family::Message && (role.follows || spec.test.is_ping_pong());
+    let own = is_target.then(|| target_region(&iface, spec.size())).transpose()?;
+    let key = own.as_ref().map(Region::key);
+    let ours = Offer { address: iface.address().to_vec(), key, only_cpu: host::only_cpu() };
+    let theirs = control.map_or_else(|| Ok(ours.clone()), |control| trade(control, &ours))?;
+
+    let shares_cpu = control.is_some() && ours.only_cpu.is_some() && ours.only_cpu == theirs.only_cpu;
+    let idle = match spec.wait {
+        Wait::Spin if !shares_cpu => Idle::Spin,
+        _ if spec.test.watches_memory() => Idle::Yield,
+        _ => Idle::Sleep,
+    };
+    let header = if family == Family::Message { spec.header.unwrap_or(8).min(spec.size()) } else { 0 };
+    let stamp = match family {
+        // The body of a zero-copy message is shared with those still in flight.
+        Family::Message if layout(spec, None) == Layout::Zcopy => header.min(8),
+        Family::Message => spec.size().min(8),
+        _ => 0,
+    };
+    let Memory { source: (source, source_len), sink: (sink, sink_len) } = memory;
+    let inbox = Inbox::new(&mut sink[..*sink_len], Pattern::new(spec, stamp), spec.verify);
+    let ep = iface.connect(&theirs.address).context("cannot connect to the peer")?;
+    let mut link = Link::new(iface, ep, inbox, control, idle);
+
+    let mut remote = None;
+    if family != Family::Message && (role.leads || spec.test.is_ping_pong()) {
+        let key = theirs.key.context("the peer offered no region")?;
+        let rkey = link.retry::<General, _>(|link| link.iface.import(ep, &key))?;
+        ensure!(rkey.region_len() >= spec.size() as u64, "the peer's region is too small");
+        remote = Some(rkey);
+    }
+    let layout = layout(spec, remote);
+    let mut local = None;
+    if layout == Layout::Zcopy && (role.leads || spec.test.is_ping_pong()) {
+        let region = Region::new(private(spec.size())?, Rights::None);
+        link.iface.domain().register(&region)?;
+        link.inbox.spare =
+            (0..spec.outstanding).map(|_| spans(&region, spec, header)).collect::<Result<_>>()?;
+        local = Some(region);
+    }
+    let mut bench = Bench::new(
+        link,
+        spec,
+        role,
+        layout,
+        header,
+        &mut source[..*source_len],
+        Regions { own, remote, local },
+    );
+    bench.meet()?;
+    Ok(bench)
+}
+
+fn trade(control: &Control, offer: &Offer) -> Result<Offer> {
+    control.send(&Message::Offer(offer.clone()))?;
+    match control.receive(Some(PATIENCE))? {
+        Message::Offer(offer) => Ok(offer),
+        _ => Err(out_of_turn()),
+    }
+}
+
+/// The region that the peer accesses, zeroed and touched.
+fn target_region(iface: &impl Transport, len: usize) -> Result<Region> {
+    const ZEROS: &[u8] = &[0; 4096];
+    let region = iface.domain().region(len.max(1), Rights::ReadWrite)?;
+    for offset in (0..len).step_by(ZEROS.len()) {
+        region.write(offset, &ZEROS[..ZEROS.len().min(len - offset)])?;
+    }
+    Ok(region)
+}
+
+/// The layout that was asked for, or one that fits.
+fn layout(spec: &Spec, remote: Option<Rkey>) -> Layout {
+    spec.layout.unwrap_or(match (spec.test.family(), spec.parts.len()) {
+        (Family::Rma, 1) if spec.size() > LONGEST_SHORT && !remote.is_some_and(Rkey::is_direct) => {
+            Layout::Zcopy
+        }
+        (_, 1) => Layout::Short,
+        (Family::Message, ..=MAX_IOV_PARTS) => Layout::Shortiov,
+        _ => Layout::Zcopy,
+    })
+}
+
+/// The entries of one operation in `region`, less the `header` at their start.
+fn spans(region: &Region, spec: &Spec, header: usize) -> Result<Local> {
+    let mut spans = Vec::with_capacity(spec.parts.len());
+    let mut end = 0;
+    for &part in &spec.parts {
+        let start = end.max(header);
+        end += part;
+        spans.push(region.span(start, end.saturating_sub(start))?);
+    }
+    Ok(if spans.len() == 1 { spans.remove(0).into() } else { spans.into() })
+}

@@ -1,0 +1,90 @@
+//! Options as people type them, and as they mistype them.
+
+use crate::harness::{command, perftest, run, turn};
+
+#[test]
+fn values_are_taken_as_typed() {
+    let _turn = turn();
+    let words =
+        ["--local", "-tAM_BW", "-x", "Posix", "-s8", "-s", "1.5 KiB", "-n", "1e3", "-D", "BCOPY", "--json"];
+    let result = run(command("").args(words)).result();
+    assert_eq!([&result["size"], &result["iterations"]], [1536, 1000]);
+}
+
+#[test]
+fn each_mistake_is_one_line() {
+    let _turn = turn();
+    let mistakes = [
+        ("-t am_latt", "am_lat"),
+        ("-t ucp_put_bw", "no meaning here"),
+        ("-t am_lat -x nope", "posix"),
+        ("-t am_lat -d nope", "nope"),
+        ("-t am_lat -s 65537", "limit of 65536"),
+        ("-t am_lat -s 65,536", "write 65536"),
+        ("-t am_lat -s -1", "negative"),
+        ("-t am_lat -s 8 --sweep 8..16", "cannot be used with"),
+        ("-t am_lat -s 8,8 -D short", "scatter-gather"),
+        ("-t am_lat -n 0", "at least 1"),
+        ("-t am_lat -n inf", "limit"),
+        ("-t am_lat -H 9", "header"),
+        ("-t am_lat -R 101", "0 to 100"),
+        ("-t am_lat -c 1023", "CPU 1023"),
+        ("-t am_lat --corrupt 1:1", "--verify"),
+        ("-t am_lat --plot /dev/null/plot.svg", "cannot write"),
+        ("-t am_lat --plot /dev/null/plot.png", "SVG"),
+        ("-t am_lat --verfy", "--verify"),
+        ("-t am_bw -W 0", "at least 1"),
+        ("-t put_bw -s 1T", "limit is 64G"),
+        ("-t put_bw -O 1e6", "-O takes"),
+        ("-t put_bw -D shortiov", "no shortiov"),
+        ("-t put_lat --wait sleep", "--wait spin"),
+        ("-t fadd -s 16", "-s 4 or -s 8"),
+        ("-t fadd -D zcopy", "no zcopy"),
+        ("-t mpool -s 0", "at least 1"),
+        ("-t mpool -s 60G", "available"),
+        ("-s 64", "-t"),
+        ("-b /dev/null/batch", "cannot read"),
+        ("127.0.0.1", "cannot be used with"),
+    ];
+    for (words, expected) in mistakes {
+        perftest(&format!("--local {words}")).failed_with(expected);
+    }
+    perftest("127.0.0.1 -t am_lat -x self").failed_with("one process");
+    perftest("127.0.0.1 -t am_lat -l").failed_with("cannot be used with");
+    perftest("127.0.0.1:1 -t am_lat").failed_with("-p");
+}
+
+#[test]
+fn flags_that_only_ucx_has_are_explained() {
+    let _turn = turn();
+    for flag in
+        ["-m cuda", "-a cuda:0", "-T 4", "-M multi", "-i 64", "-P 1", "-K mlx5_0:1", "-r recv", "-C", "-U"]
+    {
+        perftest(&format!("--local -t am_lat {flag}")).failed_with(&format!("{flag} has no meaning here"));
+    }
+    for flag in ["-A signal", "-B", "-e", "-epeer", "-I", "-o", "-q", "-X", "-y", "-z"] {
+        let ended = perftest(&format!("--local -t am_lat -n 10 {flag}"));
+        assert!(
+            ended.succeeded().contains("Final:") && ended.err.contains("has no meaning here"),
+            "{ended:?}"
+        );
+    }
+    let usual = perftest("--local -t am_lat -n 10 -m host -T 1 -E poll -V --json");
+    assert!(usual.result()["verified"] == true && usual.err.is_empty(), "{usual:?}");
+}
+
+#[test]
+fn a_bad_setting_is_named_once() {
+    let _turn = turn();
+    let with = |name, value| run(command("--local -t am_lat -n 10").env(name, value));
+    with("UCT_KEEP_MAX", "lots").failed_with("UCT_KEEP_MAX");
+    let warned = with("UCT_KEEP_MAKS", "1M");
+    warned.succeeded();
+    assert!(warned.err.lines().count() == 1 && warned.err.contains("UCT_KEEP_MAX"), "{warned:?}");
+}
+
+#[test]
+fn help_and_version_are_no_failure() {
+    assert!(perftest("-h").succeeded().contains("--sweep"));
+    assert!(perftest("--version").succeeded().contains(env!("CARGO_PKG_VERSION")));
+}

@@ -1,0 +1,151 @@
+//! A server and its clients, all on the loopback interface.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Running, command, eventually, perftest, turn};
+
+const GREETING: &[u8] = b"uct-perftest\x01";
+
+fn server(flags: &str) -> (Running, u16) {
+    let server = Running::start(&mut command(&format!("--bind 127.0.0.1 -p 0 {flags}")));
+    let port = eventually("the port", || {
+        server.printed("out").strip_suffix('\n')?.split_once("127.0.0.1:")?.1.parse().ok()
+    });
+    (server, port)
+}
+
+fn call(port: u16, bytes: &[u8]) -> TcpStream {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    stream.write_all(bytes).unwrap();
+    stream
+}
+
+/// All that the server says to a client that sends `message` first.
+fn answer(port: u16, message: &Value) -> String {
+    let body = message.to_string();
+    let mut answer = Vec::new();
+    let bytes = [GREETING, &(body.len() as u32).to_le_bytes(), body.as_bytes()].concat();
+    call(port, &bytes).read_to_end(&mut answer).unwrap();
+    String::from_utf8_lossy(&answer).into_owned()
+}
+
+#[test]
+fn the_server_learns_everything_from_its_client_and_then_ends() {
+    let _turn = turn();
+    let (server, port) = server("");
+    let results =
+        perftest(&format!("127.0.0.1 -p {port} -t put_bw --sweep 1k..4k -n 50 --verify --json")).results();
+    assert_eq!(results.iter().map(|result| &result["size"]).collect::<Vec<_>>(), [1024, 2048, 4096]);
+    assert!(server.end().succeeded().contains("Accepted connection"));
+}
+
+#[test]
+fn a_script_may_give_both_sides_the_same_flags() {
+    let _turn = turn();
+    let flags = "-t am_lat -x posix -d memory -D bcopy -s 64 -n 100 -w 10 -O 1 -W 8 -H 8 -R 50 -m host -E sleep -f -N";
+    let (server, port) = server(flags);
+    perftest(&format!("{flags} -p {port} 127.0.0.1")).succeeded();
+    server.end().succeeded();
+}
+
+#[test]
+fn stray_connections_neither_end_nor_hold_up_the_server() {
+    let _turn = turn();
+    let (server, port) = server("");
+    let _silent: Vec<_> = (0..100).map(|_| call(port, b"")).collect();
+    let _halfway = call(port, &GREETING[..5]);
+    let after_greeting = |bytes: &[u8]| [GREETING, bytes].concat();
+    let strays = [
+        b"".to_vec(),
+        b"GET / HTTP/1.1\r\n\r\n".to_vec(),
+        b"uct-perftest\x02".to_vec(),
+        after_greeting(b""),
+        after_greeting(b"\xff\xff\xff\xff"),
+        after_greeting(b"\x03\0\0\0{{{"),
+        after_greeting(b"\x05\0\0\0\"bye\""),
+    ];
+    strays.iter().for_each(|bytes| drop(call(port, bytes)));
+    eventually("the report", || server.printed("err").find("version 2"));
+
+    let client = perftest(&format!("127.0.0.1 -p {port} -t am_bw -n 100 --json"));
+    assert!(client.result()["test"] == "am_bw" && client.took < Duration::from_secs(4), "{client:?}");
+    server.end().succeeded();
+}
+
+#[test]
+fn the_server_limits_what_a_client_can_make_it_allocate() {
+    let _turn = turn();
+    let (server, port) = server("--max-memory 16M");
+    perftest(&format!("127.0.0.1 -p {port} -t put_bw -s 32M"))
+        .failed_with("limit of 16M; raise its --max-memory");
+
+    let request = |parts: Value, outstanding: u64| {
+        let spec = json!({
+            "test": "put_lat", "transport": "posix", "parts": parts, "outstanding": outstanding,
+            "wait": "spin", "verify": false,
+        });
+        answer(port, &json!({ "run": spec }))
+    };
+    assert!(request(json!([u64::MAX, 2]), 1).contains("above the limit"));
+    assert!(request(json!([8]), u64::MAX).contains("-O takes"));
+    assert!(request(json!([]), 1).contains("-s takes"));
+    assert!(request(json!(vec![1; 1024]), 65536).contains("--max-memory"));
+
+    perftest(&format!("127.0.0.1 -p {port} -t put_bw -s 1M -n 10")).succeeded();
+    server.end().succeeded();
+}
+
+#[test]
+fn both_sides_report_a_failed_test() {
+    let _turn = turn();
+    for test in ["am_bw", "get"] {
+        let (server, port) = server("");
+        perftest(&format!("127.0.0.1 -p {port} -t {test} -n 99 --verify --corrupt 5:3"))
+            .failed_with("byte 3 of");
+        server.end().failed_with("byte 3 of");
+    }
+}
+
+#[test]
+fn the_server_ends_when_its_client_dies() {
+    let _turn = turn();
+    let (server, port) = server("");
+    let client = Running::start(&mut command(&format!("127.0.0.1 -p {port} -t put_bw -n 1e12")));
+    eventually("the test", || server.printed("out").find("Accepted"));
+    drop(client);
+    server.end().failed_with("the peer");
+}
+
+#[test]
+fn a_port_in_use_and_a_wrong_server_are_explained() {
+    let _turn = turn();
+    let other = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = other.local_addr().unwrap().port();
+    perftest(&format!("--bind 127.0.0.1 -p {port}")).failed_with("cannot listen on 127.0.0.1");
+
+    other.set_nonblocking(true).unwrap();
+    for (greeting, words) in
+        [(&b"SSH-2.0-OpenSSH"[..], "not uct-perftest"), (b"uct-perftest\x07", "version 7")]
+    {
+        let client = Running::start(&mut command(&format!("127.0.0.1 -p {port} -t am_lat")));
+        let (mut stream, _) = eventually("the client", || other.accept().ok());
+        stream.write_all(greeting).unwrap();
+        client.end().failed_with(words);
+    }
+}
+
+#[test]
+fn a_missing_server_is_one_line() {
+    use rustix::net::{AddressFamily, SocketType, bind, getsockname, socket};
+
+    // A socket that is bound but not listening keeps the port from anyone else.
+    let reserved = socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    bind(&reserved, &std::net::SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
+    let port = std::net::SocketAddr::try_from(getsockname(&reserved).unwrap()).unwrap().port();
+    perftest(&format!("127.0.0.1 -p {port} -t am_lat")).failed_with("refused");
+}
