@@ -1,0 +1,137 @@
+//! The `posix` transport: a region is a memory file, which its owner passes to each importer.
+
+use std::io;
+use std::sync::Arc;
+
+use ucs::alloc::{ALLOC_METHODS, Backing, Method, Request, Source};
+use ucs::racy::Memory;
+use ucs::settings::Entry;
+use uct_core::transport::{Block, Grant, PrivateDomain, Registration};
+use uct_core::{Buffer, Domain, Error, Features, Region, Result, Rights, Settings, SetupError, Transport};
+
+use crate::backend::Backend;
+use crate::queue::{Line, Queues};
+use crate::shm::{Mapping, SharedFile, SharedPages};
+
+uct_core::engine_iface! {
+    /// The `posix` transport: shared memory between any processes of one host.
+    ///
+    /// Peers map the regions that its [`Domain`] allocates. Each of those keeps one file open. All other
+    /// memory is reached through the message queue.
+    ///
+    /// ```
+    /// use uct_core::{Error, Event, Iface, Settings, Transport, Tx};
+    /// use uct_mm::Posix;
+    ///
+    /// let mut left = Posix::open(None, &Settings::default())?;
+    /// let mut right = Posix::open(None, &Settings::default())?;
+    /// let ep = left.connect(right.address())?;
+    /// while left.am_short(ep, 1, b"hello") == Err(Error::WouldBlock) {
+    ///     left.progress(|_, _| {});
+    ///     right.progress(|_, _| {});
+    /// }
+    /// let mut heard = Vec::new();
+    /// while heard.is_empty() {
+    ///     right.progress(|_, event| {
+    ///         if let Event::Message(message) = event {
+    ///             heard = message.payload.to_vec();
+    ///         }
+    ///     });
+    /// }
+    /// assert_eq!(heard, b"hello");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub struct Posix(Queues<Files>);
+}
+
+impl Transport for Posix {
+    const NAME: &'static str = Files::NAME;
+
+    fn settings() -> &'static [&'static dyn Entry] {
+        crate::settings::OWN
+    }
+
+    fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError> {
+        Queues::open(device, settings).map(Self)
+    }
+}
+
+/// Shares regions as memory files.
+#[derive(Debug)]
+pub struct Files;
+
+struct RegionFile(Arc<SharedFile>);
+
+impl Registration for RegionFile {
+    fn transport(&self) -> Option<&'static str> {
+        Some(Files::NAME)
+    }
+}
+
+impl Backend for Files {
+    const NAME: &'static str = "posix";
+    const FEATURES: Features =
+        Features::ONE_SIDED_RMA.union(Features::ONE_SIDED_ATOMICS).union(Features::CPU_ATOMICS);
+
+    fn open(settings: &Settings) -> Result<(Self, Arc<dyn Domain>), SetupError> {
+        let (methods, private) = (settings.get(&ALLOC_METHODS), PrivateDomain::new(settings));
+        Ok((Self, Arc::new(FileDomain { methods, private })))
+    }
+
+    fn grant(&mut self, line: &mut Line, block: &Arc<Block>) -> Result<Option<Grant>> {
+        let file = block.registrations().of::<RegionFile>().next();
+        file.map(|RegionFile(file)| line.send_file(file).map(|()| Grant::default())).transpose()
+    }
+
+    fn attach(&mut self, line: &mut Line, _grant: Grant, len: usize, writable: bool) -> Result<Memory> {
+        line.listen()?;
+        let file = line.take_file().ok_or(Error::Protocol("it granted a region and sent no file"))??;
+        Mapping::memory(&file, len, writable)
+    }
+}
+
+#[derive(Debug)]
+struct FileDomain {
+    methods: Vec<Method>,
+    private: PrivateDomain,
+}
+
+impl Source for FileDomain {
+    fn name(&self) -> &str {
+        Files::NAME
+    }
+
+    fn can_allocate(&self) -> bool {
+        true
+    }
+
+    fn allocate(&self, len: usize) -> io::Result<Box<dyn Backing>> {
+        Ok(Box::new(SharedPages::new("uct-region", len).map_err(io::Error::other)?))
+    }
+}
+
+impl Domain for FileDomain {
+    fn buffer(&self, len: usize) -> Result<Buffer, SetupError> {
+        self.private.buffer(len)
+    }
+
+    fn region(&self, len: usize, rights: Rights) -> Result<Region, SetupError> {
+        if rights == Rights::None {
+            return self.private.region(len, rights);
+        }
+        let operation = || format!("allocate a region of {len} bytes");
+        let allocation = Request::new("region", len).methods(&self.methods).domains(&[self]).allocate();
+        let allocation = allocation.map_err(|error| SetupError::new(operation(), error))?;
+        let file = allocation.backing::<SharedPages>().map(|pages| pages.file().clone());
+        let region = Region::new(Memory::from(allocation).truncated(len), rights);
+        if let Some(file) = file {
+            file.seal(rights == Rights::ReadWrite).map_err(|error| SetupError::new(operation(), error))?;
+            region.block().registrations().push(RegionFile(file));
+        }
+        Ok(region)
+    }
+
+    fn register(&self, _region: &Region) -> Result<(), SetupError> {
+        Ok(())
+    }
+}

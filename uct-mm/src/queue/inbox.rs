@@ -1,0 +1,225 @@
+//! The receiving half: which rings are polled, and what is done with their records.
+//!
+//! A ring is *hot* while every `progress` polls it. One that has been idle for a tick asks its producer for the
+//! doorbell. The producer reads that request without a fence and can miss a fresh one, so the ring stays hot
+//! for [`GRACE`] longer. Then it is *cool*, or, if the producer was asked for a wake-up too, in no set at all.
+
+use std::time::{Duration, Instant};
+
+use uct_core::Ep;
+use uct_core::transport::{Core, Handler, Host};
+
+use super::doorbell::{BELLS, Doorbell};
+use super::index_set::IndexSet;
+use super::outbox::Outbox;
+use crate::backend::Backend;
+use crate::ring::{Attention, Consumer, Next};
+
+/// Far longer than a store takes to leave its core. An interrupt or a switch of tasks only hastens it.
+const GRACE: Duration = Duration::from_millis(1);
+/// The most records from one ring in one `progress`.
+const BURST: usize = 256;
+/// Rings looked at in each tick although nobody rang, since one peer can silence another's bell.
+const SWEEP: usize = 16;
+
+#[derive(Debug)]
+struct Inlet {
+    ep: Ep,
+    ring: Consumer,
+    /// The engine takes nothing from it for now.
+    held: bool,
+    peer_gone: bool,
+    /// The ring's position at the last tick.
+    last_seen: u64,
+    /// Since when the producer has been asked to ring.
+    asked_at: Instant,
+}
+
+#[derive(Debug)]
+pub(super) struct Inbox {
+    doorbell: Doorbell,
+    /// By the index of the endpoint.
+    inlets: Vec<Option<Inlet>>,
+    hot: IndexSet,
+    cool: IndexSet,
+    swept: usize,
+}
+
+impl Inbox {
+    pub(super) fn new(doorbell: Doorbell) -> Self {
+        Self { doorbell, inlets: Vec::new(), hot: IndexSet::default(), cool: IndexSet::default(), swept: 0 }
+    }
+
+    /// Adds a ring, which is held until it is resumed.
+    pub(super) fn add(&mut self, ep: Ep, ring: Consumer, peer_gone: bool) {
+        let index = ep.index();
+        if self.inlets.len() <= index {
+            self.inlets.resize_with(index + 1, || None);
+            self.hot.allow(index);
+            self.cool.allow(index);
+        }
+        let (last_seen, asked_at) = (ring.position(), Instant::now());
+        self.inlets[index] = Some(Inlet { ep, ring, held: true, peer_gone, last_seen, asked_at });
+    }
+
+    pub(super) fn remove(&mut self, ep: Ep) {
+        self.inlets.get_mut(ep.index()).map(Option::take);
+        self.hot.remove(ep.index());
+        self.cool.remove(ep.index());
+    }
+
+    pub(super) fn endpoints(&self) -> impl Iterator<Item = Ep> {
+        self.inlets.iter().flatten().map(|inlet| inlet.ep)
+    }
+
+    fn inlet(&mut self, index: usize) -> Option<&mut Inlet> {
+        self.inlets.get_mut(index)?.as_mut()
+    }
+
+    pub(super) fn resume(&mut self, ep: Ep) {
+        self.inlet(ep.index()).into_iter().for_each(|inlet| inlet.held = false);
+        self.warm(ep.index());
+    }
+
+    /// Has the endpoint end once its ring is empty.
+    pub(super) fn mourn(&mut self, ep: Ep) {
+        self.inlet(ep.index()).into_iter().for_each(|inlet| inlet.peer_gone = true);
+        self.warm(ep.index());
+    }
+
+    pub(super) fn warm(&mut self, index: usize) {
+        if self.inlet(index).is_some_and(|inlet| !inlet.held) {
+            self.cool.remove(index);
+            self.hot.insert(index);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn poll<B: Backend>(
+        &mut self,
+        host: &mut Host<'_, Outbox<B>, impl Handler<Outbox<B>>>,
+    ) -> usize {
+        if self.doorbell.is_ringing() {
+            self.answer_doorbell();
+        }
+        let mut work = 0;
+        // Backwards, since the last member takes the place of one that leaves.
+        for place in (0..self.hot.members().len()).rev() {
+            let index = self.hot.members()[place];
+            let Some(inlet) = &mut self.inlets[index] else { continue };
+            if inlet.is_idle() {
+                continue;
+            }
+            work += inlet.drain(host);
+            if inlet.held {
+                self.hot.remove(index);
+            }
+        }
+        work
+    }
+
+    #[cold]
+    fn answer_doorbell(&mut self) {
+        for bell in self.doorbell.answer() {
+            for inlet in self.inlets.iter().skip(bell).step_by(BELLS).flatten().filter(|inlet| !inlet.held) {
+                self.cool.remove(inlet.ep.index());
+                self.hot.insert(inlet.ep.index());
+            }
+        }
+    }
+
+    /// Stops polling the rings that have fallen idle.
+    pub(super) fn tick(&mut self, now: Instant) {
+        for place in (0..self.hot.members().len()).rev() {
+            let index = self.hot.members()[place];
+            let Some(inlet) = &mut self.inlets[index] else { continue };
+            let moved = std::mem::replace(&mut inlet.last_seen, inlet.ring.position()) != inlet.last_seen;
+            if !moved && inlet.ask_for(Attention::Doorbell) <= now && inlet.is_idle() {
+                self.hot.remove(index);
+                self.cool.insert(index);
+            }
+        }
+        for _ in 0..SWEEP.min(self.inlets.len()) {
+            self.swept = (self.swept + 1) % self.inlets.len();
+            if self.inlet(self.swept).is_some_and(|inlet| !inlet.is_idle()) {
+                self.warm(self.swept);
+            }
+        }
+    }
+
+    /// Asks every producer for a wake-up. Returns whether all rings are idle, and when to look at them again.
+    pub(super) fn arm(&mut self, now: Instant) -> (bool, Option<Instant>) {
+        while let Some(&index) = self.cool.members().last() {
+            self.warm(index);
+        }
+        let mut look_again = None;
+        for place in (0..self.hot.members().len()).rev() {
+            let index = self.hot.members()[place];
+            let Some(inlet) = &mut self.inlets[index] else { continue };
+            let certain_from = inlet.ask_for(Attention::Socket);
+            if !inlet.is_idle() {
+                return (false, None);
+            } else if certain_from <= now {
+                self.hot.remove(index);
+            } else {
+                look_again = look_again.max(Some(certain_from));
+            }
+        }
+        (true, look_again)
+    }
+}
+
+impl Inlet {
+    #[inline(always)]
+    fn is_idle(&self) -> bool {
+        self.ring.is_idle() && !self.peer_gone
+    }
+
+    /// Returns the time from which an empty ring shows that the producer has seen the request.
+    fn ask_for(&mut self, attention: Attention) -> Instant {
+        if self.ring.ask_for(attention) == Attention::Polling {
+            self.asked_at = Instant::now();
+        }
+        self.asked_at + GRACE
+    }
+
+    #[inline(always)]
+    fn drain<B: Backend>(&mut self, host: &mut Host<'_, Outbox<B>, impl Handler<Outbox<B>>>) -> usize {
+        let mut work = 0;
+        while work < BURST && !self.ring.owes_credit() {
+            match self.ring.peek() {
+                Next::Record(record) if host.core.accepts(self.ep, record.tag) => {
+                    host.deliver(self.ep, record.tag, self.ring.take(record));
+                }
+                Next::Nothing if !self.peer_gone => break,
+                next if self.divert(host.core, next) => {}
+                _ => break,
+            }
+            work += 1;
+        }
+        if self.ring.owes_credit() {
+            work += 1;
+            if self.ring.return_credit()
+                && let Some((_, outlet)) = host.core.conn(self.ep)
+            {
+                outlet.line.wake();
+            }
+        }
+        work
+    }
+
+    /// Acts on anything but a record to deliver, and returns whether to go on.
+    #[cold]
+    fn divert<B: Backend>(&mut self, core: &mut Core<Outbox<B>>, next: Next) -> bool {
+        match next {
+            Next::Marker => match self.ring.follow() {
+                Ok(true) => return true,
+                outcome => core.end(self.ep, outcome.map(drop)),
+            },
+            Next::Nothing => core.hang_up(self.ep),
+            Next::Record(_) => {}
+        }
+        self.held = true;
+        false
+    }
+}

@@ -1,0 +1,15 @@
+//! The message queues that every shared-memory transport uses.
+//!
+//! Each pair of ifaces has a ring in each direction, and a socket that carries files, wake-ups and hang-ups.
+
+mod doorbell;
+mod driver;
+mod handshake;
+mod inbox;
+mod index_set;
+mod line;
+mod outbox;
+mod place;
+
+pub(crate) use driver::Queues;
+pub(crate) use line::Line;

@@ -1,0 +1,102 @@
+//! The sending half.
+
+use std::sync::Arc;
+
+use ucs::racy::{Memory, RacyMut};
+use uct_core::transport::{Block, Grant, Link};
+use uct_core::{Error, Result};
+
+use super::Line;
+use super::doorbell::Doorbell;
+use crate::backend::Backend;
+use crate::ring::{Attention, Budget, Producer};
+
+/// What the endpoints of one iface share for sending.
+#[derive(Debug)]
+pub struct Outbox<B> {
+    pub(super) budget: Budget,
+    pub(super) backend: B,
+}
+
+/// The way to one peer.
+#[derive(Debug)]
+pub struct Outlet {
+    pub(super) ring: Producer,
+    pub(super) line: Line,
+    pub(super) doorbell: Doorbell,
+    pub(super) bell: usize,
+}
+
+impl Outlet {
+    /// Makes sure that the peer sees what was published.
+    #[inline(always)]
+    pub(super) fn announce(&self) {
+        if self.ring.is_unwatched() {
+            self.alert();
+        }
+    }
+
+    #[cold]
+    fn alert(&self) {
+        let attention = self.ring.take_attention();
+        self.doorbell.ring(self.bell);
+        if attention == Attention::Socket {
+            self.line.wake();
+        }
+    }
+}
+
+impl<B: Backend> Link for Outbox<B> {
+    const NAME: &'static str = B::NAME;
+    const DELIVERS_ON_SEND: bool = true;
+    type Conn = Outlet;
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        outlet: &mut Outlet,
+        tag: u16,
+        max_len: usize,
+        fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
+    ) -> Result<()> {
+        if !outlet.ring.has_room(max_len) {
+            self.make_room(outlet, max_len)?;
+        }
+        outlet.ring.push(tag, max_len, fill)?;
+        outlet.announce();
+        Ok(())
+    }
+
+    fn has_room(&mut self, outlet: &mut Outlet) -> bool {
+        outlet.ring.has_new_credit()
+    }
+
+    fn wake_on_room(&mut self, outlet: &mut Outlet) {
+        outlet.ring.want_room();
+    }
+
+    fn say_goodbye(&mut self, outlet: &mut Outlet) {
+        outlet.ring.end();
+        outlet.announce();
+    }
+
+    fn grant(&mut self, outlet: &mut Outlet, block: &Arc<Block>) -> Result<Option<Grant>> {
+        self.backend.grant(&mut outlet.line, block)
+    }
+
+    fn attach(&mut self, outlet: &mut Outlet, grant: Grant, len: u64, writable: bool) -> Result<Memory> {
+        let len =
+            usize::try_from(len).map_err(|_| Error::TooLarge { size: usize::MAX, limit: usize::MAX })?;
+        self.backend.attach(&mut outlet.line, grant, len, writable)
+    }
+}
+
+impl<B> Outbox<B> {
+    #[cold]
+    fn make_room(&mut self, outlet: &mut Outlet, len: usize) -> Result<()> {
+        let result = outlet.ring.make_room(len, &mut self.budget);
+        // A marker may have been published, and the record after it may yet be abandoned.
+        outlet.announce();
+        result
+    }
+}

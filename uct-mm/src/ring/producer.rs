@@ -1,0 +1,233 @@
+//! The side of a ring that writes.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::compiler_fence;
+
+use ucs::accounting::Charge;
+use ucs::racy::RacyMut;
+use uct_core::{Error, Result};
+
+use super::layout::{
+    ATTENTION_AT, Attention, BELL_AT, CREDIT_AT, Cursor, FIRST_POSITION, FORMAT, FORMAT_AT, Header, MIN_SIZE,
+    WANTS_ROOM_AT, area,
+};
+use super::{Segment, fence};
+
+/// Payloads from this length on start on a cache line, which makes both copies faster.
+const ALIGN_FROM: usize = 256;
+const LINE: usize = 64;
+const GROWTH: usize = 4;
+
+/// The memory that the rings of one iface share.
+#[derive(Debug)]
+pub(crate) struct Budget {
+    max_size: usize,
+    limit: usize,
+    used: usize,
+    /// A ring would have grown, but for the limit.
+    pub(crate) wanting: bool,
+}
+
+impl Budget {
+    pub(crate) fn new(max_size: usize, limit: usize) -> Self {
+        Self { max_size: 1 << max_size.ilog2(), limit, used: 0, wanting: false }
+    }
+
+    /// The length of a file that holds a ring of every size.
+    pub(crate) fn file_len(&self) -> usize {
+        area(self.max_size).end
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Producer {
+    segment: Segment,
+    cursor: Cursor,
+    /// The offset up to which the ring is known to be free.
+    stop: usize,
+    credit: u64,
+    /// The credit when room was last looked for.
+    credit_tried: u64,
+    /// The position at which it came to this area.
+    arrival: u64,
+    /// The sum of the sizes of the areas that it has left, until the consumer has left them too.
+    left_behind: usize,
+    /// The system has refused it more memory.
+    stunted: bool,
+    /// The position when it was last asked to shrink.
+    last_seen: u64,
+    charge: Charge,
+}
+
+impl Producer {
+    /// Lays a ring out in a zeroed `segment`, and tells the consumer its `bell`.
+    pub(crate) fn new(segment: Segment, bell: usize, budget: &mut Budget) -> Self {
+        segment.word(FORMAT_AT).store(FORMAT, Relaxed);
+        segment.word(BELL_AT).store(bell as u64, Relaxed);
+        segment.word(CREDIT_AT).store(FIRST_POSITION, Relaxed);
+        budget.used += MIN_SIZE;
+        Self {
+            segment,
+            cursor: Cursor::FIRST,
+            stop: Cursor::FIRST.end(),
+            credit: FIRST_POSITION,
+            credit_tried: FIRST_POSITION,
+            arrival: FIRST_POSITION,
+            left_behind: 0,
+            stunted: false,
+            last_seen: FIRST_POSITION,
+            charge: Charge::new("ring", MIN_SIZE),
+        }
+    }
+
+    /// Whether a record of `len` bytes fits without [`make_room`](Self::make_room).
+    #[inline(always)]
+    pub(crate) fn has_room(&self, len: usize) -> bool {
+        self.cursor.offset + footprint(len) <= self.stop
+    }
+
+    /// Publishes the bytes that `fill` writes. There must be room for `max_len`.
+    #[inline(always)]
+    pub(crate) fn push(
+        &mut self,
+        tag: u16,
+        max_len: usize,
+        fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
+    ) -> Result<()> {
+        debug_assert!(self.has_room(max_len));
+        let header = self.cursor.offset;
+        let padding = if max_len < ALIGN_FROM { 0 } else { (header + Header::LEN).wrapping_neg() % LINE };
+        let payload = header + Header::LEN + padding;
+        let len = fill(self.segment.bytes(payload, max_len))?.min(max_len);
+        self.cursor.offset = payload + len.next_multiple_of(8);
+        self.publish(header, Header::record(tag, padding, len));
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn publish(&self, offset: usize, header: Header) {
+        let (next, word) = (self.segment.word(self.cursor.offset), self.segment.word(offset));
+        next.store(Header::NONE.0, Relaxed);
+        word.store(header.0, Release);
+    }
+
+    /// Tells the consumer that nothing more will come. The next header always has its place.
+    pub(crate) fn end(&mut self) {
+        self.segment.word(self.cursor.offset).store(Header::END.0, Release);
+    }
+
+    /// Whether the consumer has stopped polling. There is no fence, so a change made within the last
+    /// microseconds can be missed: the consumer looks again after those.
+    #[inline(always)]
+    pub(crate) fn is_unwatched(&self) -> bool {
+        compiler_fence(SeqCst);
+        self.segment.word(ATTENTION_AT).load(Relaxed) != Attention::Polling as u64
+    }
+
+    /// Takes on the duty to alert the consumer, and says how.
+    pub(crate) fn take_attention(&self) -> Attention {
+        Attention::decode(self.segment.word(ATTENTION_AT).swap(Attention::Polling as u64, AcqRel))
+    }
+
+    /// Whether credit has come since a push was refused.
+    pub(crate) fn has_new_credit(&self) -> bool {
+        self.segment.word(CREDIT_AT).load(Relaxed) != self.credit_tried
+    }
+
+    /// Asks to be woken by the next credit.
+    pub(crate) fn want_room(&self) {
+        self.segment.word(WANTS_ROOM_AT).store(1, Relaxed);
+        fence(SeqCst);
+    }
+
+    /// Collects credit, wraps or grows. After [`Error::WouldBlock`], new credit is sure to be on its way.
+    pub(crate) fn make_room(&mut self, len: usize, budget: &mut Budget) -> Result<()> {
+        let needed = footprint(len);
+        self.collect_credit(budget)?;
+        self.credit_tried = self.credit;
+        // A quarter may be owed as credit, and a wrap may waste as much again as is needed.
+        let least_size = (needed * 8).div_ceil(3).next_power_of_two();
+        if least_size > self.cursor.size {
+            return self.move_to(least_size, budget);
+        }
+        let (offset, to_end) = (self.cursor.offset, self.cursor.end() - self.cursor.offset);
+        if needed > to_end && to_end + needed <= self.free() {
+            self.cursor.wrap();
+            self.publish(offset, Header::WRAP);
+        }
+        self.stop = self.cursor.end().min(self.cursor.offset + self.free());
+        if self.has_room(len) { Ok(()) } else { self.grow(budget) }
+    }
+
+    fn free(&self) -> usize {
+        let finished = if self.left_behind == 0 { self.credit } else { self.arrival };
+        self.cursor.size - self.cursor.position().wrapping_sub(finished) as usize
+    }
+
+    fn collect_credit(&mut self, budget: &mut Budget) -> Result<()> {
+        let (credit, position) = (self.segment.word(CREDIT_AT).load(Acquire), self.cursor.position());
+        let owed = position.wrapping_sub(credit);
+        if owed > position.wrapping_sub(self.credit) {
+            return Err(Error::Protocol("it returned credit for bytes that were not sent"));
+        }
+        self.credit = credit;
+        if self.left_behind != 0 && owed <= position.wrapping_sub(self.arrival) {
+            budget.used -= std::mem::take(&mut self.left_behind);
+            self.charge = Charge::new("ring", self.cursor.size);
+        }
+        Ok(())
+    }
+
+    fn grow(&mut self, budget: &mut Budget) -> Result<()> {
+        let size = budget.max_size.min(self.cursor.size * GROWTH);
+        if size == self.cursor.size || self.stunted {
+            return Err(Error::WouldBlock);
+        }
+        if budget.used + size > budget.limit {
+            budget.wanting = true;
+            return Err(Error::WouldBlock);
+        }
+        self.move_to(size, budget).map_err(|error| {
+            self.stunted = error != Error::WouldBlock;
+            Error::WouldBlock
+        })
+    }
+
+    /// Moves to the smallest size if nothing was sent since the last call, and returns whether it did.
+    pub(crate) fn shrink_if_idle(&mut self, budget: &mut Budget) -> Result<bool> {
+        let (position, size) = (self.cursor.position(), self.cursor.size);
+        let idle = std::mem::replace(&mut self.last_seen, position) == position;
+        self.collect_credit(budget)?;
+        let drained = self.left_behind == 0 && self.free() > size / 4 * 3;
+        self.stunted = false;
+        Ok(idle && drained && size > MIN_SIZE && self.move_to(MIN_SIZE, budget).is_ok())
+    }
+
+    fn move_to(&mut self, size: usize, budget: &mut Budget) -> Result<()> {
+        if self.left_behind & size != 0 {
+            return Err(Error::WouldBlock);
+        }
+        self.segment.extend(area(size).end)?;
+        self.segment.reserve(area(size))?;
+        let offset = self.cursor.offset;
+        self.left_behind += self.cursor.size;
+        self.cursor.move_to(size);
+        (self.arrival, self.stop) = (self.cursor.position(), self.cursor.end());
+        self.publish(offset, Header::move_to(size));
+        budget.used += size;
+        self.charge = Charge::new("ring", size + self.left_behind);
+        Ok(())
+    }
+
+    /// Returns its memory to the budget.
+    pub(crate) fn retire(self, budget: &mut Budget) {
+        budget.used -= self.cursor.size + self.left_behind;
+    }
+}
+
+/// The most bytes that a record takes, with the header after it.
+#[inline(always)]
+fn footprint(len: usize) -> usize {
+    let padding = if len < ALIGN_FROM { 0 } else { LINE - Header::LEN };
+    Header::LEN + padding + len.next_multiple_of(8) + Header::LEN
+}

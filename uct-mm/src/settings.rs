@@ -1,0 +1,24 @@
+//! The settings of the shared-memory transports.
+
+use ucs::settings::{Entry, Setting, Size};
+
+/// The size that a busy ring grows to.
+pub static RING_MAX: Setting<Size> =
+    Setting::new("RING_MAX", "2M", "Size that a busy ring grows to, rounded down to a power of two")
+        .range("256k", "64M");
+
+/// The memory within which the rings that one iface sends on grow.
+pub static RING_BUDGET: Setting<Size> = Setting::new(
+    "RING_BUDGET",
+    "32M",
+    "Memory within which the rings that one iface sends on grow; a ring may always hold two of its messages",
+);
+
+/// Where to put a socket for peers in other network namespaces.
+pub static SOCKET_DIR: Setting<String> = Setting::new(
+    "SOCKET_DIR",
+    "",
+    "A directory shared with peers in other network namespaces, which abstract sockets do not reach",
+);
+
+pub(crate) static OWN: &[&dyn Entry] = &[&RING_MAX, &RING_BUDGET, &SOCKET_DIR];
