@@ -109,7 +109,7 @@ pub(super) fn sweep(text: &str) -> Result<List> {
 /// Reads `3`, `0,2` or `0-3`.
 pub(super) fn cpus(text: &str) -> Result<Cpus> {
     let number = |text: &str| {
-        let cpu = text.trim().parse().ok().filter(|&cpu| cpu < CpuSet::MAX_CPU);
+        let cpu = text.trim().parse::<usize>().ok().filter(|&cpu| cpu < CpuSet::MAX_CPU);
         cpu.with_context(|| format!("write CPU numbers below {}, such as 0,2 or 0-3", CpuSet::MAX_CPU))
     };
     let mut cpus = Vec::new();
