@@ -2,15 +2,17 @@
 //!
 //! Messages travel through one ring in shared memory for each direction. The transports differ only in how
 //! a peer reaches a region.
-#![cfg_attr(not(feature = "posix"), allow(dead_code, unused_imports, unreachable_pub))]
+#![cfg_attr(any(loom, not(feature = "posix")), allow(unused, unreachable_pub))]
 
+#[cfg(not(loom))]
 mod backend;
-#[cfg(feature = "posix")]
+#[cfg(all(feature = "posix", not(loom)))]
 mod posix;
+#[cfg(not(loom))]
 mod queue;
 mod ring;
 pub mod settings;
 mod shm;
 
-#[cfg(feature = "posix")]
+#[cfg(all(feature = "posix", not(loom)))]
 pub use posix::Posix;

@@ -33,6 +33,11 @@ impl Budget {
         Self { max_size: 1 << max_size.ilog2(), limit, used: 0, wanting: false }
     }
 
+    #[cfg(all(test, not(loom)))]
+    pub(super) fn used(&self) -> usize {
+        self.used
+    }
+
     /// The length of a file that holds a ring of every size.
     pub(crate) fn file_len(&self) -> usize {
         area(self.max_size).end

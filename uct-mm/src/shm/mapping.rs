@@ -1,6 +1,5 @@
 //! Mappings of a [`SharedFile`].
 #![allow(unsafe_code)]
-#![cfg_attr(loom, allow(dead_code))]
 
 use std::ffi::c_void;
 use std::ops::Range;
