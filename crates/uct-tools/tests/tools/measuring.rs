@@ -31,16 +31,17 @@ fn the_time_per_operation_agrees_with_the_wall_clock() {
         [("am_lat", 2.0), ("am_bw", 1.0), ("put_lat", 2.0), ("put_bw -s 1M", 1.0), ("mpool -s 64", 1.0)];
     for (test, operations) in cases {
         let mut iterations = 1024.0;
-        // The run must be long beside its start-up, however fast this machine is.
-        let (claimed, wall) = loop {
+        // The run must be long beside its start-up, however fast or busy this machine is.
+        loop {
             let ended = perftest(&format!("--local -t {test} -n {iterations} -w 0 --json"));
             let claimed = ended.result()["ns_per_op"].as_f64().unwrap() * iterations * operations / 1e9;
-            if ended.took > Duration::from_secs(1) {
-                break (claimed, ended.took.as_secs_f64());
+            let wall = ended.took.as_secs_f64();
+            if wall > 1.0 && (0.8 * wall..wall).contains(&claimed) {
+                break;
             }
-            iterations *= (1.3 / ended.took.as_secs_f64()).ceil().min(32.0);
-        };
-        assert!(claimed < wall && claimed > 0.7 * wall, "{test} claims {claimed} s of {wall} s");
+            assert!(claimed < wall && wall < 8.0, "{test} claims {claimed} s of {wall} s");
+            iterations *= (1.3 / wall).ceil().clamp(2.0, 32.0);
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) struct Options {
     #[arg(short, default_value_t = 13337)]
     pub(crate) port: u16,
     /// The address that the server listens on [default: all]
-    #[arg(long, value_name = "ADDRESS")]
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "loopback")]
     pub(crate) bind: Option<String>,
     /// Use IPv6
     #[arg(short = '6')]
@@ -99,7 +99,7 @@ pub(crate) struct TestOptions {
     #[arg(short = 'R', value_parser = values::rank, allow_negative_numbers = true)]
     rank: Option<f64>,
     /// Loopback: one process talks to itself
-    #[arg(short, conflicts_with = "bind")]
+    #[arg(short)]
     loopback: bool,
     /// What a side does while it has nothing to do [default: spin]
     #[arg(long, short_alias = 'E', ignore_case = true)]
