@@ -38,21 +38,26 @@ unsafe impl GlobalAlloc for Counting {
 #[derive(Default)]
 struct Log {
     messages: Vec<(u8, Vec<u8>)>,
+    /// Where the latest message arrived.
+    arrival: Option<Ep>,
     /// The bytes and the value of the latest completion.
     completed: Option<(Vec<u8>, Option<u64>)>,
-    closed: bool,
+    closed: Vec<Ep>,
 }
 
 impl Log {
     fn record(&mut self, event: Event<'_>) {
         match event {
-            Event::Message(message) => self.messages.push((message.id, message.payload.to_vec())),
+            Event::Message(message) => {
+                self.messages.push((message.id, message.payload.to_vec()));
+                self.arrival = Some(message.ep);
+            }
             Event::Completed(done) => {
                 done.result.unwrap();
                 let bytes = done.local.map(bytes_of).or(done.payload.map(|payload| payload.to_vec()));
                 self.completed = Some((bytes.unwrap_or_default(), done.value));
             }
-            Event::Closed(_) => self.closed = true,
+            Event::Closed(ep) => self.closed.push(ep),
             Event::Failed(_, why) => panic!("{why}"),
             _ => {}
         }
@@ -144,14 +149,20 @@ fn messages() {
 fn pause_resume_and_close() {
     on_every_way(|mut rig| {
         let ep = rig.ep;
+        // A connection to itself may give an iface a second endpoint, on which the messages arrive.
+        call!(rig, |tx| tx.am_short(ep, 1, b"first")).unwrap();
+        rig.until(|log| log.arrival.is_some());
+        let arrival = rig.log.arrival.unwrap();
+        rig.log.messages.clear();
+
+        call!(rig, |tx| tx.pause(arrival)).unwrap();
         call!(rig, |tx| tx.am_short(ep, 1, b"held")).unwrap();
-        call!(rig, |tx| tx.pause(ep)).unwrap();
         (0..100).for_each(|_| _ = rig.iface.progress(|_, event| rig.log.record(event)));
         assert_eq!(rig.log.messages, []);
-        call!(rig, |tx| tx.resume(ep)).unwrap();
+        call!(rig, |tx| tx.resume(arrival)).unwrap();
         rig.until(|log| log.messages.len() == 1);
         call!(rig, |tx| tx.close(ep)).unwrap();
-        rig.until(|log| log.closed);
+        rig.until(|log| log.closed.contains(&ep));
         assert_eq!(call!(rig, |tx| tx.am_short(ep, 1, b"late")), Err(Error::StaleEp));
     });
 }
