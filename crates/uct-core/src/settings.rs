@@ -2,16 +2,16 @@ use std::time::Duration;
 
 pub use ucs::alloc::ALLOC_METHODS;
 pub use ucs::racy::STREAM_FROM;
-use ucs::settings::{Count, Entry, Setting, Size};
+pub use ucs::settings::{Count, Entry, Setting, Size};
 
 /// The most endpoints that one iface has at once.
 pub static MAX_ENDPOINTS: Setting<Count> =
-    Setting::new("MAX_ENDPOINTS", "1048576", "Most endpoints that one iface has at once").range("1", "1e9");
+    Setting::new("MAX_ENDPOINTS", "1048576", "Most endpoints that one iface has at once").range("1", "16e6");
 
 /// The most regions that one endpoint imports at once.
 pub static MAX_IMPORTS: Setting<Count> =
     Setting::new("MAX_IMPORTS", "65536", "Most regions that one endpoint imports, or lends, at once")
-        .range("1", "1e9");
+        .range("1", "16e6");
 
 /// The most memory that the kept payloads of one iface take.
 pub static KEEP_MAX: Setting<Size> =
