@@ -26,8 +26,9 @@ pub(crate) fn cpus() -> Vec<usize> {
     (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
 }
 
+/// Says so past the test runner, which hides what a passing test gives to `eprintln!`.
 pub(crate) fn skip(why: &str) {
-    writeln!(io::stderr(), "skipped: {why}").unwrap();
+    io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
 }
 
 pub(crate) fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
@@ -70,22 +70,7 @@ fn size(text: &str) -> Result<usize> {
 
 /// Reads `8`, `16,48,8k` or `1k:4`.
 pub(super) fn parts(text: &str) -> Result<List> {
-    let is_group = |digits: &str| digits.len() == 3 && digits.bytes().all(|digit| digit.is_ascii_digit());
-    if let Some((first, rest)) = text.trim().split_once(',')
-        && first.len() <= 3
-        && rest.split(',').all(is_group)
-    {
-        // Real lists of this shape are made of powers of two, such as 64,128.
-        let is_list = text
-            .split(',')
-            .all(|entry| !entry.starts_with('0') && size(entry).is_ok_and(usize::is_power_of_two));
-        ensure!(
-            is_list,
-            "write {} for one size, or {}B for a list of entries",
-            text.replace(',', ""),
-            text.trim()
-        );
-    }
+    refuse_commas_in_a_number(text.trim())?;
     let mut parts = Vec::new();
     for entry in text.split(',') {
         let (len, times) = entry.split_once(':').unwrap_or((entry, "1"));
@@ -94,6 +79,27 @@ pub(super) fn parts(text: &str) -> Result<List> {
         parts.extend(std::iter::repeat_n(size(len)?, times as usize));
     }
     Ok(List(parts))
+}
+
+/// `65,536` and `1,5k` are valid lists, but were hardly meant as such.
+fn refuse_commas_in_a_number(text: &str) -> Result<()> {
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let Some((first, rest)) = text.split_once(',').filter(|(first, _)| is_digits(first)) else {
+        return Ok(());
+    };
+
+    let has_thousands = first.len() <= 3 && rest.split(',').all(|group| group.len() == 3 && is_digits(group));
+    // Real lists of this shape are made of powers of two, such as 64,128.
+    let is_entry = |entry: &str| !entry.starts_with('0') && size(entry).is_ok_and(usize::is_power_of_two);
+    let fraction = rest.trim_end_matches(|c: char| c.is_ascii_alphabetic() || c == ' ');
+    let meant = if has_thousands && !text.split(',').all(is_entry) {
+        text.replace(',', "")
+    } else if fraction != rest && matches!(fraction, "25" | "5" | "75") {
+        text.replace(',', ".")
+    } else {
+        return Ok(());
+    };
+    bail!("write {meant} for one size, or {first}B,{rest} for a list of entries")
 }
 
 /// Reads `8..64M` as 8, 16, 32 and so on. Both ends count.
@@ -143,17 +149,18 @@ mod tests {
         assert_eq!(parts("16,48,8k").unwrap().0, [16, 48, 8192]);
         assert_eq!(parts("1024:3").unwrap().0, [1024; 3]);
         assert_eq!(parts("64,128").unwrap().0, [64, 128]);
-        assert_eq!(parts("65,536B").unwrap().0, [65, 536]);
+        assert_eq!(parts("65B,536").unwrap().0, [65, 536]);
+        assert_eq!(parts("8,1k").unwrap().0, [8, 1024]);
+        assert_eq!(parts("1B,5k").unwrap().0, [1, 5120]);
         for bad in ["", "8,", "8:0", "8:1025", "inf", "65G", "-1"] {
             assert!(parts(bad).is_err(), "{bad}");
         }
     }
 
     #[test]
-    fn a_thousands_separator_is_not_taken_for_a_list() {
-        for (text, meant) in
-            [("65,536", "65536"), ("1,024", "1024"), ("1,048,576", "1048576"), ("1,064", "1064")]
-        {
+    fn a_comma_in_a_number_is_not_taken_for_a_list() {
+        let thousands = [("65,536", "65536"), ("1,024", "1024"), ("1,048,576", "1048576"), ("1,064", "1064")];
+        for (text, meant) in thousands.into_iter().chain([("1,5k", "1.5k"), ("0,25 MiB", "0.25 MiB")]) {
             assert!(parts(text).unwrap_err().to_string().contains(meant));
         }
     }
