@@ -5,6 +5,8 @@ use uct_core::{Settings, SetupError, Transport};
 
 use crate::Erased;
 
+type Forge = fn(&[u8]) -> Vec<u8>;
+
 /// A transport, and how to open it.
 #[derive(Debug)]
 #[must_use]
@@ -15,7 +17,7 @@ pub struct Subject {
     pub(crate) device: Option<String>,
     pub(crate) settings: Settings,
     pub(crate) optional: bool,
-    pub(crate) forge: Option<fn(&[u8]) -> Vec<u8>>,
+    pub(crate) forge: Option<Forge>,
 }
 
 impl Subject {

@@ -185,6 +185,9 @@ pub trait Iface: Tx + AsFd + Send + 'static {
     /// Starts to connect, and returns at once. [`Event::Connected`] or [`Event::Failed`] follows once both
     /// sides have progressed. Two ifaces share one open endpoint, whichever of them asks, and however often.
     ///
+    /// An iface can connect to itself. Then the two ends may be one endpoint, as on `self`, or two, of which
+    /// this returns one: answer on the endpoint that a message names.
+    ///
     /// # Errors
     /// [`Error::BadAddress`], [`Error::Limit`] or [`Error::Forked`].
     #[doc(alias = "uct_ep_create")]

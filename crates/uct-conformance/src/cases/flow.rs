@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use uct_core::{Error, Features, Posted, Tx};
+use uct_core::{Error, Features, Posted, Rights, Tx};
 
 use super::{GLANCE, contents};
 use crate::node::Memory;
@@ -152,7 +152,7 @@ pub(super) fn pending_operations_are_bounded_and_each_completes_once(t: &Test) {
         for memory in Memory::ALL {
             let bytes = pattern(1, count * PART);
             let (_region, rkey) = side.share_new(ep, memory, &bytes);
-            let sink = side.domain().region(bytes.len(), uct_core::Rights::None).unwrap();
+            let sink = side.domain().region(bytes.len(), Rights::None).unwrap();
             let mut pending = Vec::new();
             for at in (0..bytes.len()).step_by(PART) {
                 let (token, span) = (side.token(), sink.span(at, PART).unwrap().into());

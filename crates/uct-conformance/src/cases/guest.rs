@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use uct_core::{AtomicOp, Error, Iface, Tx};
+use uct_core::{AtomicOp, Error, Iface, Rights, Tx};
 
 use super::{GLANCE, contents, open_fds};
 use crate::harness::fork;
@@ -72,7 +72,7 @@ pub(super) fn a_dropped_iface_leaves_no_fd_or_shared_mapping(t: &Test) {
         let mut node = t.node();
         let address = node.address().to_vec();
         let ep = node.dial(&address).unwrap();
-        let region = Memory::Domain.region(&**node.domain(), 4096, uct_core::Rights::ReadWrite);
+        let region = Memory::Domain.region(&**node.domain(), 4096, Rights::ReadWrite);
         let rkey = node.imported(ep, &region.key()).unwrap();
         node.put(Way::Buffer, rkey, 0, &[1; 4096]).unwrap();
         node.send_numbered(ep, 0..1000);

@@ -1,15 +1,18 @@
 //! Huge lengths, scarce resources, and what a message may cost.
 
+use std::cell::Cell;
 use std::fs::{self, File};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use uct_core::settings::{Count, MAX_ENDPOINTS, MAX_IMPORTS};
+use uct_core::transport::PrivateDomain;
 use uct_core::{AtomicOp, Error, Event, Features, Iface, IfaceExt, Posted, Rights, Status, Tx};
 
 use super::open_fds;
 use crate::node::{Memory, Way};
-use crate::{CountingAllocator, Node, Side, Test, pattern, repeats};
+use crate::{CountingAllocator, Erased, Node, Sender, Side, Test, pattern, repeats};
 
 /// The free memory of the machine, or of the container if that has less.
 fn free_memory() -> usize {
@@ -28,11 +31,12 @@ pub(super) fn one_put_and_one_get_move_over_two_gib(t: &Test) {
     }
     t.pair(|side, ep| {
         let marks = || (0..LEN - 64).step_by((8 << 20) + 4097).chain([(2 << 30) - 32, LEN - 64]);
-        let mut bytes = if side.first { vec![0; LEN] } else { Vec::new() };
-        for (seed, memory) in (0..).zip([Memory::Domain, Memory::Private]) {
+        // Both of these may have huge pages, which are much faster to fault in than a vector's.
+        let mut bytes = side.domain().buffer(if side.first { LEN } else { 1 }).unwrap();
+        let private = Arc::new(PrivateDomain::new(&t.subject.settings));
+        for (seed, domain) in (0..).zip([side.domain().clone(), private]) {
             let mark = |at: usize| pattern(at as u64 + seed, 64);
-            let region =
-                memory.region(&**side.domain(), if side.second { LEN + 1 } else { 1 }, Rights::ReadWrite);
+            let region = domain.region(if side.second { LEN + 1 } else { 1 }, Rights::ReadWrite).unwrap();
             let rkey = side.share(ep, &region);
             if side.first {
                 let Node { iface, log, .. } = &mut side.node;
@@ -184,47 +188,46 @@ pub(super) fn nothing_is_allocated_per_operation(t: &Test) {
         let shared = [Memory::Domain, Memory::Private].map(|memory| side.share_new(ep, memory, &[0; 4096]));
         let local = side.domain().region(4096, Rights::None).unwrap();
         let span = || local.span(0, 1024).unwrap().into();
-        let (mut rounds, mut received, mut completed, mut pending) = (0, 0, 0, 0);
-        let mut allocations = |count| {
-            let (before, iface) = (CountingAllocator::count(), &mut side.node.iface);
-            for _ in 0..count {
-                let mut on = |_: &mut crate::Sender<'_>, event: Event<'_>| match event {
-                    Event::Message(message) => received += u64::from(message.payload.keep().is_ok()),
-                    Event::Completed(done) => completed += u64::from(done.result.is_ok()),
-                    _ => {}
-                };
-                let mut post = |call: &mut dyn FnMut(&mut crate::Erased) -> Result<bool, Error>| {
-                    pending += u64::from(iface.retry(call, &mut on).unwrap());
-                };
-                let is_pending = |posted| matches!(posted, Posted::Pending);
-                post(&mut |tx| tx.am_short(ep, 0, &[1; 8]).map(|()| false));
-                post(&mut |tx| tx.am_bcopy(ep, 0, 512, |packer| packer.push(&[1; 512])).map(|()| false));
-                post(&mut |tx| Ok(is_pending(tx.am_zcopy(ep, 0, &[1; 8], span(), 0)?)));
-                for &(_, rkey) in &shared {
-                    post(&mut |tx| tx.put_short(rkey, 8, &[1; 8]).map(|()| false));
-                    post(&mut |tx| Ok(is_pending(tx.put_zcopy(rkey, 8, span(), 0)?)));
-                    post(&mut |tx| Ok(is_pending(tx.get_zcopy(rkey, 8, span(), 0)?)));
-                    post(&mut |tx| Ok(tx.get_short(rkey, 8, &mut [0; 8], 0)? == Status::Pending));
-                    post(&mut |tx| Ok(tx.atomic_fetch(rkey, 0, AtomicOp::Add(1_u64), 0)?.is_none()));
-                }
-                post(&mut |tx| Ok(tx.flush(ep, 0)? == Status::Pending));
-                post(&mut |tx| tx.fence(ep).map(|()| false));
-                rounds += 1;
-                while received < 3 * rounds || completed < pending {
-                    let work = iface.progress(|_, event| match event {
-                        Event::Message(message) => received += u64::from(message.payload.keep().is_ok()),
-                        Event::Completed(done) => completed += u64::from(done.result.is_ok()),
-                        _ => {}
-                    });
-                    if work == 0 {
-                        iface.wait(None).unwrap();
-                    }
+        let (received, completed) = (Cell::new(0), Cell::new(0));
+        let on = |_: &mut Sender<'_>, event: Event<'_>| match event {
+            Event::Message(message) => {
+                received.update(|count| count + u64::from(message.payload.keep().is_ok()))
+            }
+            Event::Completed(done) => completed.update(|count| count + u64::from(done.result.is_ok())),
+            _ => {}
+        };
+        let (mut sent, mut pending) = (0, 0);
+        let mut round = |iface: &mut Erased| {
+            // Each call says whether it is pending.
+            let mut post = |call: &dyn Fn(&mut Erased) -> Result<bool, Error>| {
+                pending += u64::from(iface.retry(call, on).unwrap());
+            };
+            let is_pending = |posted| matches!(posted, Posted::Pending);
+            post(&|tx| tx.am_short(ep, 0, &[1; 8]).map(|()| false));
+            post(&|tx| tx.am_bcopy(ep, 0, 512, |packer| packer.push(&[1; 512])).map(|()| false));
+            post(&|tx| Ok(is_pending(tx.am_zcopy(ep, 0, &[1; 8], span(), 0)?)));
+            sent += 3;
+            for &(_, rkey) in &shared {
+                post(&|tx| tx.put_short(rkey, 8, &[1; 8]).map(|()| false));
+                post(&|tx| Ok(is_pending(tx.put_zcopy(rkey, 8, span(), 0)?)));
+                post(&|tx| Ok(is_pending(tx.get_zcopy(rkey, 8, span(), 0)?)));
+                post(&|tx| Ok(tx.get_short(rkey, 8, &mut [0; 8], 0)? == Status::Pending));
+                post(&|tx| Ok(tx.atomic_fetch(rkey, 0, AtomicOp::Add(1_u64), 0)?.is_none()));
+            }
+            post(&|tx| Ok(tx.flush(ep, 0)? == Status::Pending));
+            post(&|tx| tx.fence(ep).map(|()| false));
+            while received.get() < sent || completed.get() < pending {
+                if iface.progress(on) == 0 {
+                    iface.wait(None).unwrap();
                 }
             }
-            CountingAllocator::count() - before
         };
         // Queues may grow at any time, but only so often: some stretch must be free of allocations.
-        let counts = [(); 8].map(|()| allocations(repeats(300)));
+        let counts = [(); 8].map(|()| {
+            let before = CountingAllocator::count();
+            (0..repeats(300)).for_each(|_| round(side));
+            CountingAllocator::count() - before
+        });
         assert!(counts.contains(&0), "the stretches allocated {counts:?} times");
         side.barrier();
     });

@@ -91,7 +91,8 @@ macro_rules! each_case {
                 a_connection_a_close_and_a_death_wake_it
                 work_that_is_already_there_prevents_sleep
                 an_idle_or_stalled_iface_stays_asleep
-                no_wake_up_is_lost
+                no_wake_up_for_data_is_lost
+                no_wake_up_for_room_is_lost
             }
             peers {
                 a_thousand_killed_senders_harm_no_other

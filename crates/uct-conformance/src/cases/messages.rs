@@ -1,7 +1,7 @@
 //! Active messages: their bytes, their order, when they leave, and keeping them.
 
 use uct_core::settings::{KEEP_HEADROOM, KEEP_MAX, Size};
-use uct_core::{Error, Features, Iface, Tx};
+use uct_core::{Error, Features, Iface, Kept, Packer, Tx};
 
 use super::lengths;
 use crate::node::Way;
@@ -47,7 +47,7 @@ pub(super) fn bcopy_sends_what_was_packed_not_what_was_reserved(t: &Test) {
     t.pair(|side, ep| {
         let max = side.attributes().max_message;
         for len in [0, 1, 100] {
-            let pack = |packer: &mut uct_core::Packer<'_>| {
+            let pack = |packer: &mut Packer<'_>| {
                 assert_eq!(packer.remaining(), max);
                 packer.push(&pattern(1, len));
             };
@@ -102,7 +102,7 @@ pub(super) fn a_batch_that_fills_the_endpoint_loses_nothing(t: &Test) {
 pub(super) fn kept_payloads_have_headroom_and_outlive_the_iface(t: &Test) {
     let settings = t.subject.settings.clone().with(&KEEP_HEADROOM, Size(24)).unwrap();
     let outliving = std::cell::RefCell::new(Vec::new());
-    let check = |kept: &[uct_core::Kept]| {
+    let check = |kept: &[Kept]| {
         for (number, kept) in (0..).zip(kept) {
             assert_eq!(kept.with_headroom(), [&[number as u8; 24][..], &numbered(number)].concat());
         }

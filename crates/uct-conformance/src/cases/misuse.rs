@@ -3,12 +3,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
-use uct_core::{AtomicOp, Error, Event, Features, Iface, IfaceExt, Malformed, Posted, Rights, Settings, Tx};
+use uct_core::{
+    AtomicOp, Error, Event, Features, Iface, IfaceExt, Malformed, Packer, Posted, Rights, Settings, Tx,
+};
 
 use super::{contents, malformed};
 use crate::node::{Memory, Way};
 use crate::pattern::assert_same;
-use crate::{Test, pattern};
+use crate::{Log, Node, Sender, Test, numbered, pattern};
 
 /// Panics without a message.
 fn blow_up() -> ! {
@@ -127,7 +129,7 @@ pub(super) fn a_dropped_region_never_exposes_reused_memory(t: &Test) {
 pub(super) fn a_stale_or_foreign_handle_is_an_error(t: &Test) {
     t.pair(|side, ep| {
         let (address, (region, rkey)) = (side.other_address(), side.share_new(ep, Memory::Domain, &[0; 64]));
-        let refuses_all = |node: &mut crate::Node| {
+        let refuses_all = |node: &mut Node| {
             let results = [
                 node.am_short(ep, 0, &[]),
                 node.import(ep, &region.key()).map(drop),
@@ -168,9 +170,9 @@ pub(super) fn a_panic_in_a_handler_loses_only_its_event(t: &Test) {
         side.send_numbered(ep, 0..15);
         let (token, sink) = (side.token(), side.buffer(0, 64));
         let get = side.post_local(ep, sink, |tx, sink| tx.get_zcopy(rkey, 0, sink, token)).unwrap();
-        let blow_up_until = |node: &mut crate::Node, done: &dyn Fn(&crate::Log) -> bool| {
+        let blow_up_until = |node: &mut Node, done: &dyn Fn(&Log) -> bool| {
             while !done(&node.log) {
-                let handler = |_: &mut crate::Sender<'_>, event: Event<'_>| {
+                let handler = |_: &mut Sender<'_>, event: Event<'_>| {
                     node.log.record(event);
                     blow_up()
                 };
@@ -198,7 +200,7 @@ pub(super) fn a_panic_in_a_handler_loses_only_its_event(t: &Test) {
 pub(super) fn a_panic_while_packing_sends_nothing(t: &Test) {
     t.pair(|side, ep| {
         for number in 0..100 {
-            let pack = |packer: &mut uct_core::Packer<'_>| {
+            let pack = |packer: &mut Packer<'_>| {
                 packer.push(&[0xff; 500]);
                 blow_up()
             };
@@ -206,9 +208,7 @@ pub(super) fn a_panic_while_packing_sends_nothing(t: &Test) {
             side.send_numbered(ep, number..number + 1);
             side.expect_numbered(ep, number..number + 1);
         }
-        assert!(blows_up(
-            || side.batch(|tx| tx.am_short(ep, 0, &crate::numbered(0)).map_or((), |()| blow_up()))
-        ));
+        assert!(blows_up(|| side.batch(|tx| tx.am_short(ep, 0, &numbered(0)).map_or((), |()| blow_up()))));
         side.expect_numbered(ep, 0..1);
     });
 }

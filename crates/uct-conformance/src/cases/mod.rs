@@ -18,6 +18,7 @@ use std::fs;
 use std::time::Duration;
 
 pub use list::entry;
+use rustix::process::{Signal, getpid, kill_process};
 use uct_core::{Malformed, Region};
 
 /// Long enough for something to show that must not happen. No case fails because it was too short.
@@ -33,6 +34,10 @@ fn contents(region: &Region) -> Vec<u8> {
     let mut bytes = vec![0; region.len()];
     region.read(0, &mut bytes).unwrap();
     bytes
+}
+
+fn die() {
+    kill_process(getpid(), Signal::KILL).unwrap();
 }
 
 fn open_fds() -> BTreeSet<u64> {

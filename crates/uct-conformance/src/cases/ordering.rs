@@ -1,6 +1,6 @@
 //! Flush and fence.
 
-use uct_core::{AtomicOp, Ep, Error, Features, Posted, Result, Rights, Status, Tx};
+use uct_core::{AtomicOp, Ep, Error, Features, Posted, Region, Result, Rights, Status, Tx};
 
 use super::contents;
 use crate::node::{Memory, Way};
@@ -44,7 +44,7 @@ pub(super) fn a_finished_flush_means_that_the_data_is_there(t: &Test) {
 pub(super) fn flush_all_waits_for_every_endpoint(t: &Test) {
     t.needs(Features::INTER_PROCESS);
     let target = t.role(|parent| {
-        let (mut node, region) = (t.node(), uct_core::Region::new(vec![0; 64], Rights::ReadWrite));
+        let (mut node, region) = (t.node(), Region::new(vec![0; 64], Rights::ReadWrite));
         node.join(parent);
         parent.send(&region.key());
         node.hear(parent);

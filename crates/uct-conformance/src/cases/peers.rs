@@ -3,11 +3,10 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Signal, getpid, kill_process};
 use uct_core::settings::CONNECT_TIMEOUT;
-use uct_core::{Ep, Error, Features, Iface, Posted, Region, Rights, Status, Tx};
+use uct_core::{Ep, Error, Features, Iface, Malformed, Packer, Posted, Region, Rights, Status, Tx};
 
-use super::{GLANCE, open_fds};
+use super::{GLANCE, contents, die, open_fds};
 use crate::harness::fork;
 use crate::node::Way;
 use crate::pattern::{assert_same, scramble};
@@ -47,10 +46,10 @@ pub(super) fn a_thousand_killed_senders_harm_no_other(t: &Test) {
         parent.send_number(flushed);
         for number in flushed.. {
             let bytes = numbered(number);
-            let pack = |packer: &mut uct_core::Packer<'_>| {
+            let pack = |packer: &mut Packer<'_>| {
                 packer.push(&bytes[..4]);
                 if round % 2 == 0 && number == flushed + round % 50 {
-                    kill_process(getpid(), Signal::KILL).unwrap();
+                    die();
                 }
                 packer.push(&bytes[4..]);
             };
@@ -171,7 +170,7 @@ pub(super) fn a_blocking_call_returns_when_its_target_dies(t: &Test) {
         node.hear(parent);
         parent.signal();
         sleep(GLANCE);
-        kill_process(getpid(), Signal::KILL).unwrap();
+        die();
     });
     let (mut node, peer) = (t.node(), victim.spawn());
     let ep = node.invite(&peer);
@@ -299,7 +298,7 @@ pub(super) fn an_old_address_or_key_never_reaches_a_new_process(t: &Test) {
         parent.send(&region.key());
         node.hear(parent);
         assert_eq!(node.log.connected.len(), 1);
-        assert_same(&super::contents(&region), &[0; 64], "the region");
+        assert_same(&contents(&region), &[0; 64], "the region");
     });
     let (mut node, mut old) = (t.node(), server.spawn());
     let (address, key) = (old.recv(), old.recv());
@@ -308,7 +307,7 @@ pub(super) fn an_old_address_or_key_never_reaches_a_new_process(t: &Test) {
     let ep = node.dial(&new.recv()).unwrap();
     let refusal = node.dial(&address).unwrap_err();
     assert!(matches!(refusal, Error::Unreachable(_) | Error::TimedOut), "{refusal}");
-    assert_eq!(node.imported(ep, &key), Err(Error::BadKey(uct_core::Malformed::Foreign)));
+    assert_eq!(node.imported(ep, &key), Err(Error::BadKey(Malformed::Foreign)));
     let rkey = node.imported(ep, &new.recv()).unwrap();
     node.get(Way::Short, rkey, 0, 8).unwrap();
     new.signal();

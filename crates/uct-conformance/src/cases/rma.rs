@@ -1,11 +1,13 @@
 //! Put and get, in every way and on every kind of memory.
 
-use uct_core::{AtomicOp, Error, Features, IfaceExt, Local, Posted, Region, Rights, Tx};
+use std::mem::{replace, swap};
+
+use uct_core::{AtomicOp, Error, Features, IfaceExt, Local, Posted, Region, Rights, Scope, Tx};
 
 use super::{contents, lengths};
 use crate::node::{Memory, Way};
 use crate::pattern::assert_same;
-use crate::{Test, pattern};
+use crate::{Erased, Side, Test, pattern};
 
 /// Odd offsets for `lengths`, with bytes between them that nothing may touch, and the room that all take.
 fn layout(max_message: usize) -> (Vec<(usize, usize)>, usize) {
@@ -92,30 +94,44 @@ pub(super) fn a_list_may_have_as_many_spans_as_stated(t: &Test) {
     });
 }
 
+/// Runs `body` in a scope of the side's iface. A spare takes turns with that, so that `body` gets the whole side.
+fn in_scope<'env, R>(
+    t: &Test,
+    side: &mut Side<'_>,
+    body: impl FnOnce(&mut Side<'_>, &Scope<'env>) -> R,
+) -> R {
+    let mut iface = replace(&mut side.iface, t.node().iface);
+    let with_side = |iface: &mut Erased, scope: &Scope<'env>| {
+        swap(iface, &mut side.iface);
+        let result = body(side, scope);
+        swap(iface, &mut side.iface);
+        result
+    };
+    let result = iface.scope(with_side, |_, _| {});
+    side.iface = iface;
+    result
+}
+
 pub(super) fn a_scope_lends_plain_slices_until_it_ends(t: &Test) {
     const LEN: usize = 300_000;
     t.pair(|side, ep| {
         let (source, shown) = (pattern(1, LEN), pattern(2, LEN));
         let (mut sink, mut open) = (vec![0; LEN], vec![0; LEN]);
-        // The slices are lent by a scope of a second iface, which leaves this one free to wait.
-        let (late_key, late_span) = t.node().scope(
-            |_, scope| {
-                let keys = [scope.expose(&shown), scope.expose_mut(&mut open)].map(Result::unwrap);
-                let [shown, open] =
-                    keys.map(|key| side.exchange(&key)).map(|key| side.imported(ep, &key).unwrap());
-                let (source, sink) = (scope.source(&source), scope.sink(&mut sink));
-                let put =
-                    side.post_local(ep, source.clone().into(), |tx, from| tx.put_zcopy(open, 0, from, 1));
-                let get = side.post_local(ep, sink.into(), |tx, to| tx.get_zcopy(shown, 0, to, 2));
-                side.finish(1, put.unwrap()).unwrap();
-                side.finish(2, get.unwrap()).unwrap();
-                assert_eq!(side.put(Way::Short, shown, 0, b"no"), Err(Error::Denied));
-                let into_source = side.get_zcopy(shown, 0, source.clone().into(), 3);
-                assert_eq!(into_source.unwrap_err().error, Error::Denied);
-                (open, source)
-            },
-            |_, _| {},
-        );
+        let (late_key, late_span) = in_scope(t, side, |side, scope| {
+            let keys = [scope.expose(&shown), scope.expose_mut(&mut open)].map(Result::unwrap);
+            let [shown, open] =
+                keys.map(|key| side.exchange(&key)).map(|key| side.imported(ep, &key).unwrap());
+            let (source, sink) = (scope.source(&source), scope.sink(&mut sink));
+            let put = side.post_local(ep, source.clone().into(), |tx, from| tx.put_zcopy(open, 0, from, 1));
+            let get = side.post_local(ep, sink.into(), |tx, to| tx.get_zcopy(shown, 0, to, 2));
+            side.finish(1, put.unwrap()).unwrap();
+            side.finish(2, get.unwrap()).unwrap();
+            assert_eq!(side.put(Way::Short, shown, 0, b"no"), Err(Error::Denied));
+            let into_source = side.get_zcopy(shown, 0, source.clone().into(), 3);
+            assert_eq!(into_source.unwrap_err().error, Error::Denied);
+            side.barrier();
+            (open, source)
+        });
         side.barrier();
         assert_eq!(side.put_zcopy(late_key, 0, late_span.into(), 4).unwrap_err().error, Error::RegionGone);
         assert_eq!(side.put(Way::Vector, late_key, 0, b"too late"), Err(Error::RegionGone));

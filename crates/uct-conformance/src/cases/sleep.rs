@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use uct_core::{Error, Features, Iface, Tx};
 
-use super::GLANCE;
-use crate::node::Memory;
+use super::{GLANCE, die};
+use crate::node::{Memory, Way};
 use crate::pattern::scramble;
 use crate::{Node, Side, Test, pattern, repeats};
 
@@ -61,7 +61,7 @@ pub(super) fn a_request_and_its_completion_wake_it(t: &Test) {
                 sleep(GLANCE);
             }
             if side.first {
-                assert_eq!(side.get(crate::node::Way::Buffer, rkey, 0, 64), Ok(pattern(1, 64)));
+                assert_eq!(side.get(Way::Buffer, rkey, 0, 64), Ok(pattern(1, 64)));
             }
             side.barrier();
         }
@@ -80,7 +80,7 @@ pub(super) fn a_connection_a_close_and_a_death_wake_it(t: &Test) {
         node.dial(&address).unwrap();
         node.hear(parent);
         sleep(GLANCE);
-        rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL).unwrap();
+        die();
     });
     let (mut node, peer) = (t.node(), caller.spawn());
     peer.send(node.address());
@@ -129,17 +129,18 @@ pub(super) fn an_idle_or_stalled_iface_stays_asleep(t: &Test) {
     });
 }
 
-/// Each side waits a random instant, so that sends fall on every step of the other's way into sleep.
-pub(super) fn no_wake_up_is_lost(t: &Test) {
+/// Waits for a random instant of up to 16 µs, so that one side acts at every step of the other's way into sleep.
+fn dawdle(seed: u64) {
+    let end = Instant::now() + Duration::from_nanos(scramble(seed) % (64 << (seed % 9)));
+    while Instant::now() < end {
+        spin_loop();
+    }
+}
+
+pub(super) fn no_wake_up_for_data_is_lost(t: &Test) {
     t.needs(Features::INTER_PROCESS);
     t.pair(|side, ep| {
-        let dawdle = |seed| {
-            let end = Instant::now() + Duration::from_nanos(scramble(seed) % (64 << (seed % 9)));
-            while Instant::now() < end {
-                spin_loop();
-            }
-        };
-        for number in 0..repeats(20_000) {
+        for number in 0..repeats(50_000) {
             if side.second {
                 side.expect_numbered(ep, number..number + 1);
             }
@@ -149,6 +150,19 @@ pub(super) fn no_wake_up_is_lost(t: &Test) {
             if side.first {
                 side.expect_numbered(ep, number..number + 1);
             }
+        }
+    });
+}
+
+pub(super) fn no_wake_up_for_room_is_lost(t: &Test) {
+    t.needs(Features::INTER_PROCESS);
+    t.pair(|side, ep| {
+        let (count, bytes) = (repeats(20_000), vec![1; side.attributes().max_message.min(64 << 10)]);
+        if side.first {
+            (0..count).for_each(|_| side.send(Way::Short, ep, 0, &bytes).unwrap());
+        } else {
+            let mut seeds = 0..;
+            side.handle(count, |_, _| seeds.by_ref().take(4).for_each(dawdle));
         }
     });
 }
