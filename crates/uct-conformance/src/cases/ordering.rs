@@ -1,14 +1,17 @@
 //! Flush and fence.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use uct_core::{AtomicOp, Ep, Error, Features, Posted, Region, Result, Rights, Status, Tx};
 
-use super::contents;
+use super::{GLANCE, contents};
 use crate::node::{Memory, Way};
 use crate::pattern::assert_same;
 use crate::{Erased, Node, Test, pattern, repeats};
 
 /// Long enough to be under way still when the next call is made.
-const LEN: usize = 1 << 20;
+const LEN: usize = 4 << 20;
 
 const FENCES: [fn(&mut Erased, Ep) -> Result<()>; 2] = [|tx, ep| tx.fence(ep), |tx, _| tx.fence_all()];
 
@@ -58,10 +61,9 @@ pub(super) fn flush_all_waits_for_every_endpoint(t: &Test) {
     peers[1].stop();
     rkeys.into_iter().for_each(|rkey| node.put(Way::Short, rkey, 0, &pattern(1, 64)).unwrap());
     let status = node.flush_all(7).unwrap();
-    node.linger(super::GLANCE);
+    node.linger(GLANCE);
     let early = status == Status::Done || node.log.completions.contains_key(&7);
-    let one_sided = rkeys[1].is_direct() || node.attributes().features.contains(Features::ONE_SIDED_RMA);
-    assert!(!early || one_sided, "it finished while a target was stopped");
+    assert!(!early || rkeys[1].is_direct(), "it finished while a target was stopped");
     peers[1].resume();
     if status == Status::Pending {
         assert_eq!(node.completion(7).result, Ok(()));
@@ -93,6 +95,10 @@ pub(super) fn a_fence_puts_a_put_ahead_of_a_message(t: &Test) {
             let (token, source) = (side.token(), side.buffer(1, LEN));
             let put = side.post_local(ep, source, |tx, source| tx.put_zcopy(rkey, 0, source, token)).unwrap();
             fence(side, ep).unwrap();
+            if side.first {
+                // The peer makes room meanwhile, which would let the message overtake the rest of the put.
+                sleep(Duration::from_millis(5));
+            }
             let (mut sent, mut arrived) = (false, !side.log.messages.is_empty());
             side.log.messages.clear();
             while !(sent && arrived) {
@@ -135,7 +141,7 @@ pub(super) fn a_fence_puts_data_ahead_of_its_flag(t: &Test) {
                 if side.second {
                     // A put raises no event, so this cannot sleep on the fd. It gives an early flag time to show.
                     loop {
-                        std::thread::sleep(std::time::Duration::from_millis(1));
+                        sleep(Duration::from_millis(1));
                         if contents(&flag) == round.to_ne_bytes() {
                             break;
                         }

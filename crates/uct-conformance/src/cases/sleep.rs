@@ -11,7 +11,7 @@ use uct_core::{Error, Features, Iface, Tx};
 use super::{GLANCE, die};
 use crate::node::{Memory, Way};
 use crate::pattern::scramble;
-use crate::{Node, Side, Test, pattern, repeats};
+use crate::{Log, Node, Side, Test, pattern, repeats};
 
 /// Has the second side do nothing until the first has long been asleep, and then `wake` it.
 fn fall_asleep(side: &mut Side<'_>, wake: impl FnOnce(&mut Node)) {
@@ -129,25 +129,34 @@ pub(super) fn an_idle_or_stalled_iface_stays_asleep(t: &Test) {
     });
 }
 
-/// Waits for a random instant of up to 16 µs, so that one side acts at every step of the other's way into sleep.
+/// Spins for a random instant of up to 65 µs, and mostly far less.
 fn dawdle(seed: u64) {
-    let end = Instant::now() + Duration::from_nanos(scramble(seed) % (64 << (seed % 9)));
+    let end = Instant::now() + Duration::from_nanos(scramble(seed) % (64 << (scramble(!seed) % 11)));
     while Instant::now() < end {
         spin_loop();
+    }
+}
+
+/// Waits for `done`, and dawdles on the way into sleep, so that the peer acts at every step of that way.
+#[track_caller]
+fn doze_until(node: &mut Node, mut done: impl FnMut(&mut Log) -> bool) {
+    while !done(&mut node.log) {
+        if node.poll() == 0 {
+            dawdle(node.token());
+            node.sleep();
+        }
     }
 }
 
 pub(super) fn no_wake_up_for_data_is_lost(t: &Test) {
     t.needs(Features::INTER_PROCESS);
     t.pair(|side, ep| {
-        for number in 0..repeats(50_000) {
-            if side.second {
-                side.expect_numbered(ep, number..number + 1);
-            }
-            dawdle(number * 2 + u64::from(side.first));
-            side.send_numbered(ep, number..number + 1);
-            dawdle(number * 7 + u64::from(side.first));
-            if side.first {
+        for number in 0..repeats(40_000) {
+            if side.first == (number % 2 == 0) {
+                dawdle(!number);
+                side.send_numbered(ep, number..number + 1);
+            } else {
+                doze_until(side, |log| !log.messages.is_empty());
                 side.expect_numbered(ep, number..number + 1);
             }
         }
@@ -158,11 +167,15 @@ pub(super) fn no_wake_up_for_room_is_lost(t: &Test) {
     t.needs(Features::INTER_PROCESS);
     t.pair(|side, ep| {
         let (count, bytes) = (repeats(20_000), vec![1; side.attributes().max_message.min(64 << 10)]);
-        if side.first {
-            (0..count).for_each(|_| side.send(Way::Short, ep, 0, &bytes).unwrap());
-        } else {
+        if side.second {
             let mut seeds = 0..;
-            side.handle(count, |_, _| seeds.by_ref().take(4).for_each(dawdle));
+            return side.handle(count, |_, _| seeds.by_ref().take(2).for_each(dawdle));
+        }
+        for _ in 0..count {
+            while let Err(error) = side.am_short(ep, 0, &bytes) {
+                assert_eq!(error, Error::WouldBlock);
+                doze_until(side, |log| log.writable.remove(&ep));
+            }
         }
     });
 }
