@@ -1,7 +1,8 @@
 //! Back-pressure: `WouldBlock`, `Writable` and `pause`.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use uct_core::{Error, Features, Posted, Rights, Tx};
 
@@ -28,6 +29,34 @@ pub(super) fn would_block_sends_nothing_and_writable_follows(t: &Test) {
         side.until(|log| log.writable.contains(&ep).then_some(()));
         side.send_numbered(ep, sent..sent + 100);
         side.expect_numbered(ep, 0..due + 100);
+    });
+}
+
+/// Whoever was refused still waits for `Writable`, although another send was the first to find the room.
+pub(super) fn writable_follows_although_a_later_send_succeeds(t: &Test) {
+    t.needs(Features::INTER_PROCESS);
+    t.pair(|side, ep| {
+        let channel = side.channel();
+        if side.first {
+            let sent = side.fill(ep);
+            channel.send_number(sent);
+            // A transport that sends in `progress` cannot be drained from here.
+            let deadline = Instant::now() + 10 * GLANCE;
+            while !channel.has_note() && Instant::now() < deadline {
+                sleep(Duration::from_millis(1));
+            }
+            let again = side.am_short(ep, sent as u8, &numbered(sent));
+            side.until(|log| log.writable.contains(&ep).then_some(()));
+            side.hear(channel);
+            side.send_numbered(ep, sent + u64::from(again.is_ok())..sent + 2);
+            channel.signal();
+        } else {
+            let sent = channel.recv_number();
+            side.expect_numbered(ep, 0..sent);
+            channel.signal();
+            channel.recv();
+            side.expect_numbered(ep, sent..sent + 2);
+        }
     });
 }
 

@@ -55,6 +55,7 @@ macro_rules! each_case {
             }
             flow {
                 would_block_sends_nothing_and_writable_follows
+                writable_follows_although_a_later_send_succeeds
                 a_refused_send_packs_nothing_and_returns_its_buffer
                 pause_in_a_handler_holds_the_very_next_message
                 a_paused_endpoint_stalls_no_other
