@@ -38,6 +38,7 @@ pub struct Attributes {
     /// The most operations that await completion on one endpoint; the next gives `WouldBlock`.
     pub max_pending: usize,
     /// The longest that a peer's death goes unreported while this side progresses or sleeps on the fd.
+    /// Right after spinning, it can take 32 calls of `progress`, however far apart they are.
     pub failure_deadline: Duration,
 }
 

@@ -29,12 +29,12 @@ pub fn stream_threshold(settings: &Settings) -> usize {
 pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: every access lies within the `len` bytes that the caller vouches for.
     unsafe {
-        if len.wrapping_sub(8) <= 8 {
+        if len == 8 {
+            machine::store(to, machine::load(from));
+        } else if len.wrapping_sub(8) <= 8 {
             let (first, last) = (machine::load(from), machine::load(from.add(len - 8)));
             machine::store(to, first);
-            if len > 8 {
-                machine::store(to.add(len - 8), last);
-            }
+            machine::store(to.add(len - 8), last);
         } else {
             opaque_memmove(to, from, len);
         }
@@ -57,6 +57,17 @@ pub(super) unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
         let done = head + machine::stream_blocks(to.add(head), from.add(head), len - head);
         copy(to.add(done), from.add(done), len - done);
     }
+}
+
+/// Starts to fetch the cache line at `address` for writing. Any address will do.
+#[inline(always)]
+pub fn prefetch_for_write(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes nothing and never faults.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
 }
 
 /// The C library's tuned copy, called through a pointer whose value the compiler may not assume.

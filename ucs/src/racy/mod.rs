@@ -7,6 +7,6 @@ mod copy;
 mod memory;
 mod view;
 
-pub use copy::{STREAM_FROM, stream_threshold};
+pub use copy::{STREAM_FROM, prefetch_for_write, stream_threshold};
 pub use memory::Memory;
 pub use view::{Racy, RacyMut};

@@ -185,6 +185,10 @@ impl Inlet {
 
     #[inline(always)]
     fn drain<B: Backend>(&mut self, host: &mut Host<'_, Outbox<B>, impl Handler<Outbox<B>>>) -> usize {
+        // A message is often answered, and this hides the handler's time behind the transfer of a cache line.
+        if let Some((_, outlet)) = host.core.conn(self.ep) {
+            outlet.ring.expect_push();
+        }
         let mut work = 0;
         while work < BURST && !self.ring.owes_credit() {
             match self.ring.peek() {
@@ -196,6 +200,10 @@ impl Inlet {
                 _ => break,
             }
             work += 1;
+            // A lone message may be awaited. What would miss the cache can wait for the next call.
+            if work == 1 && (self.ring.is_at_new_line() || self.ring.owes_credit()) {
+                return work;
+            }
         }
         if self.ring.owes_credit() {
             work += 1;

@@ -6,7 +6,7 @@ use ucs::racy::Racy;
 use uct_core::{Error, Result};
 
 use super::layout::{
-    ATTENTION_AT, Attention, BELL_AT, CREDIT_AT, Cursor, FORMAT, FORMAT_AT, Header, WANTS_ROOM_AT, area,
+    ATTENTION_AT, Attention, BELL_AT, CREDIT_AT, Cursor, FORMAT, FORMAT_AT, Header, WANTS_ROOM_AT, area, whole_words,
 };
 use super::{Segment, fence};
 
@@ -68,8 +68,8 @@ impl Consumer {
     /// Moves past `record`. Its bytes are ours until credit is returned.
     #[inline(always)]
     pub(crate) fn take(&mut self, record: Record) -> Racy<'_> {
-        self.cursor.offset = record.payload + record.len.next_multiple_of(8);
-        self.segment.bytes(record.payload, record.len).readable()
+        self.cursor.offset = record.payload + whole_words(record.len);
+        self.segment.view().bytes(record.payload, record.len).readable()
     }
 
     /// Acts on a marker, and returns whether the ring goes on.
@@ -91,6 +91,12 @@ impl Consumer {
             }
         }
         Ok(true)
+    }
+
+    /// Whether the next header lies on a cache line that has not been read yet.
+    #[inline(always)]
+    pub(crate) fn is_at_new_line(&self) -> bool {
+        self.cursor.offset.is_multiple_of(64)
     }
 
     #[inline(always)]

@@ -31,6 +31,11 @@ pub(super) const fn area(size: usize) -> Range<usize> {
     size..2 * size
 }
 
+#[inline(always)]
+pub(super) const fn whole_words(len: usize) -> usize {
+    (len + 7) & !7
+}
+
 /// How the consumer learns of the next record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Attention {

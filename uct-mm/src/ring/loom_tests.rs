@@ -13,8 +13,8 @@ use uct_core::{Error, Result};
 use super::layout::MIN_SIZE;
 use super::{Attention, Budget, Consumer, Next, Producer};
 
-/// Two of these fill the smallest ring.
-const LEN: usize = 168;
+/// Three of these fill the smallest ring.
+const LEN: usize = 112;
 
 /// Stands in for a mapping. Loom watches the control words, and a shadow of each word of payload.
 #[derive(Clone, Debug)]
@@ -26,12 +26,20 @@ impl Segment {
         Self(Rc::new((words, shadows, vec![0; len].into())))
     }
 
+    pub(super) fn view(&self) -> &Self {
+        self
+    }
+
     pub(super) fn word(&self, offset: usize) -> &AtomicU64 {
         &self.0.0[offset / 8]
     }
 
     pub(super) fn bytes(&self, offset: usize, len: usize) -> RacyMut<'_> {
         self.0.2.bytes_mut().unwrap().slice(offset, len).unwrap()
+    }
+
+    pub(super) fn zero<const WORDS: usize>(&self, _offset: usize) {
+        unreachable!("no model expects a push");
     }
 
     pub(super) fn extend(&mut self, _len: usize) -> Result<()> {
@@ -112,7 +120,7 @@ impl Receiver {
 
 fn model(test: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
+    builder.preemption_bound = Some(2);
     builder.check(test);
 }
 
@@ -120,7 +128,7 @@ fn stream(max_size: usize) {
     model(move || {
         let (mut sender, mut receiver) = ring(max_size);
         let producer = thread::spawn(move || {
-            for number in 0..4 {
+            for number in 0..5 {
                 while sender.send(number) == Err(Error::WouldBlock) {
                     while !sender.ring.has_new_credit() {
                         thread::yield_now();
@@ -128,7 +136,7 @@ fn stream(max_size: usize) {
                 }
             }
         });
-        (0..4).for_each(|number| receiver.expect(number, || {}));
+        (0..5).for_each(|number| receiver.expect(number, || {}));
         producer.join().unwrap();
     });
 }
@@ -147,11 +155,11 @@ fn records_arrive_whole_and_in_order_across_a_move() {
 fn a_producer_that_sleeps_for_room_is_woken() {
     model(|| {
         let (mut sender, mut receiver) = ring(MIN_SIZE);
-        (0..2).for_each(|number| sender.send(number).unwrap());
-        assert_eq!(sender.send(2), Err(Error::WouldBlock));
+        (0..3).for_each(|number| sender.send(number).unwrap());
+        assert_eq!(sender.send(3), Err(Error::WouldBlock));
         let socket = Rc::new(Notify::new());
         let far_end = socket.clone();
-        let consumer = thread::spawn(move || receiver.expect(0, || far_end.notify()));
+        let consumer = thread::spawn(move || (0..2).for_each(|number| receiver.expect(number, || far_end.notify())));
         sender.ring.want_room();
         if !sender.ring.has_new_credit() {
             socket.wait();

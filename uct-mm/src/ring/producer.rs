@@ -9,13 +9,16 @@ use uct_core::{Error, Result};
 
 use super::layout::{
     ATTENTION_AT, Attention, BELL_AT, CREDIT_AT, Cursor, FIRST_POSITION, FORMAT, FORMAT_AT, Header, MIN_SIZE,
-    WANTS_ROOM_AT, area,
+    WANTS_ROOM_AT, area, whole_words,
 };
+use ucs::racy::prefetch_for_write;
 use super::{Segment, fence};
 
 /// Payloads from this length on start on a cache line, which makes both copies faster.
 const ALIGN_FROM: usize = 256;
 const LINE: usize = 64;
+const ZERO_AHEAD: usize = 256;
+const PREFETCH_AHEAD: usize = 1024;
 const GROWTH: usize = 4;
 
 /// The memory that the rings of one iface share.
@@ -50,9 +53,11 @@ pub(crate) struct Producer {
     cursor: Cursor,
     /// The offset up to which the ring is known to be free.
     stop: usize,
+    /// The offset up to which the ring holds zeros from the cursor on.
+    zeroed: usize,
     credit: u64,
-    /// The credit when room was last looked for.
-    credit_tried: u64,
+    /// The credit at the last refusal.
+    credit_refused: u64,
     /// The position at which it came to this area.
     arrival: u64,
     /// The sum of the sizes of the areas that it has left, until the consumer has left them too.
@@ -75,8 +80,9 @@ impl Producer {
             segment,
             cursor: Cursor::FIRST,
             stop: Cursor::FIRST.end(),
+            zeroed: 0,
             credit: FIRST_POSITION,
-            credit_tried: FIRST_POSITION,
+            credit_refused: FIRST_POSITION,
             arrival: FIRST_POSITION,
             left_behind: 0,
             stunted: false,
@@ -91,7 +97,7 @@ impl Producer {
         self.cursor.offset + footprint(len) <= self.stop
     }
 
-    /// Publishes the bytes that `fill` writes. There must be room for `max_len`.
+    /// Publishes the bytes that `fill` writes, which must be no more than it says. There must be room for `max_len`.
     #[inline(always)]
     pub(crate) fn push(
         &mut self,
@@ -100,20 +106,48 @@ impl Producer {
         fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
     ) -> Result<()> {
         debug_assert!(self.has_room(max_len));
-        let header = self.cursor.offset;
-        let padding = if max_len < ALIGN_FROM { 0 } else { (header + Header::LEN).wrapping_neg() % LINE };
-        let payload = header + Header::LEN + padding;
-        let len = fill(self.segment.bytes(payload, max_len))?.min(max_len);
-        self.cursor.offset = payload + len.next_multiple_of(8);
-        self.publish(header, Header::record(tag, padding, len));
+        let (segment, offset) = (self.segment.view(), self.cursor.offset);
+        let (header, mut payload) = (segment.word(offset), offset + Header::LEN);
+        let mut padding = 0;
+        if max_len >= ALIGN_FROM {
+            cold_path();
+            padding = payload.wrapping_neg() % LINE;
+            payload += padding;
+        }
+        let unless_published = ResetOnDrop(&mut self.zeroed);
+        let len = fill(segment.bytes(payload, max_len))?.min(max_len);
+        std::mem::forget(unless_published);
+        let next = payload + whole_words(len);
+        self.cursor.offset = next;
+        if next >= self.zeroed {
+            segment.word(next).store(Header::NONE.0, Relaxed);
+        }
+        header.store(Header::record(tag, padding, len).0, Release);
+        if offset + PREFETCH_AHEAD < self.stop {
+            prefetch_for_write(segment.bytes(0, 0).as_ptr().wrapping_add(offset + PREFETCH_AHEAD));
+        }
         Ok(())
     }
 
+    /// Readies the ring for a short record that is likely to come soon.
     #[inline(always)]
-    fn publish(&self, offset: usize, header: Header) {
-        let (next, word) = (self.segment.word(self.cursor.offset), self.segment.word(offset));
-        next.store(Header::NONE.0, Relaxed);
-        word.store(header.0, Release);
+    pub(crate) fn expect_push(&mut self) {
+        let (segment, offset) = (self.segment.view(), self.cursor.offset);
+        // This starts to take the cache line from the consumer. A prefetch would leave it shared.
+        segment.word(offset).store(Header::NONE.0, Relaxed);
+        // With zeros laid in advance, the record needs no store to a second line.
+        let start = self.zeroed.max(offset);
+        if start < offset + ZERO_AHEAD && start + LINE <= self.stop {
+            segment.zero::<{ LINE / 8 }>(start);
+            self.zeroed = start + LINE;
+        }
+    }
+
+    /// Publishes `marker` at `offset`, once the cursor has gone where it points.
+    fn publish_marker(&mut self, offset: usize, marker: Header) {
+        self.zeroed = 0;
+        self.segment.word(self.cursor.offset).store(Header::NONE.0, Relaxed);
+        self.segment.word(offset).store(marker.0, Release);
     }
 
     /// Tells the consumer that nothing more will come. The next header always has its place.
@@ -136,7 +170,7 @@ impl Producer {
 
     /// Whether credit has come since a push was refused.
     pub(crate) fn has_new_credit(&self) -> bool {
-        self.segment.word(CREDIT_AT).load(Relaxed) != self.credit_tried
+        self.segment.word(CREDIT_AT).load(Relaxed) != self.credit_refused
     }
 
     /// Asks to be woken by the next credit.
@@ -147,9 +181,12 @@ impl Producer {
 
     /// Collects credit, wraps or grows. After [`Error::WouldBlock`], new credit is sure to be on its way.
     pub(crate) fn make_room(&mut self, len: usize, budget: &mut Budget) -> Result<()> {
-        let needed = footprint(len);
         self.collect_credit(budget)?;
-        self.credit_tried = self.credit;
+        self.find_room(len, budget).inspect_err(|_| self.credit_refused = self.credit)
+    }
+
+    fn find_room(&mut self, len: usize, budget: &mut Budget) -> Result<()> {
+        let needed = footprint(len);
         // A quarter may be owed as credit, and a wrap may waste as much again as is needed.
         let least_size = (needed * 8).div_ceil(3).next_power_of_two();
         if least_size > self.cursor.size {
@@ -158,7 +195,7 @@ impl Producer {
         let (offset, to_end) = (self.cursor.offset, self.cursor.end() - self.cursor.offset);
         if needed > to_end && to_end + needed <= self.free() {
             self.cursor.wrap();
-            self.publish(offset, Header::WRAP);
+            self.publish_marker(offset, Header::WRAP);
         }
         self.stop = self.cursor.end().min(self.cursor.offset + self.free());
         if self.has_room(len) { Ok(()) } else { self.grow(budget) }
@@ -218,7 +255,7 @@ impl Producer {
         self.left_behind += self.cursor.size;
         self.cursor.move_to(size);
         (self.arrival, self.stop) = (self.cursor.position(), self.cursor.end());
-        self.publish(offset, Header::move_to(size));
+        self.publish_marker(offset, Header::move_to(size));
         budget.used += size;
         self.charge = Charge::new("ring", size + self.left_behind);
         Ok(())
@@ -230,9 +267,21 @@ impl Producer {
     }
 }
 
-/// The most bytes that a record takes, with the header after it.
+struct ResetOnDrop<'a>(&'a mut usize);
+
+impl Drop for ResetOnDrop<'_> {
+    fn drop(&mut self) {
+        *self.0 = 0;
+    }
+}
+
+/// The most bytes that a record takes, with its padding and the header after it.
 #[inline(always)]
 fn footprint(len: usize) -> usize {
-    let padding = if len < ALIGN_FROM { 0 } else { LINE - Header::LEN };
-    Header::LEN + padding + len.next_multiple_of(8) + Header::LEN
+    Header::LEN + LINE + len + Header::LEN
 }
+
+/// Keeps a branch from becoming arithmetic that short messages would pay for.
+#[cold]
+#[inline(always)]
+fn cold_path() {}

@@ -39,10 +39,7 @@ impl Ring {
         if !self.producer.has_room(max_len) {
             self.producer.make_room(max_len, &mut self.budget)?;
         }
-        self.producer.push(tag, max_len, |room| {
-            room.copy_from(vec![0xA1; max_len][..].into());
-            Ok(room.copy_from(bytes.into()))
-        })
+        self.producer.push(tag, max_len, |room| Ok(room.copy_from(bytes.into())))
     }
 
     fn pop(&mut self) -> Result<Option<(u16, Vec<u8>)>> {
@@ -74,6 +71,7 @@ enum Step {
     Abandon(usize),
     Pop(usize),
     Shrink,
+    Expect,
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
@@ -85,6 +83,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         1 => len().prop_map(Step::Abandon),
         6 => (1..16_usize).prop_map(Step::Pop),
         3 => Just(Step::Shrink),
+        4 => Just(Step::Expect),
     ];
     vec(step, 1..150)
 }
@@ -107,7 +106,7 @@ proptest! {
             match step {
                 Step::Push { len, slack, times } => for _ in 0..times {
                     let outcome = ring.push(number, &decoy(number, len), slack);
-                    refused = outcome.is_err();
+                    refused |= outcome.is_err();
                     match outcome {
                         Ok(()) => model.push_back((number, decoy(number, len))),
                         Err(error) => prop_assert_eq!(error, Error::WouldBlock),
@@ -122,6 +121,7 @@ proptest! {
                     prop_assert_eq!(outcome, Err(Error::Denied));
                 }
                 Step::Abandon(_) => {}
+                Step::Expect => ring.producer.expect_push(),
                 Step::Pop(times) => for _ in 0..times {
                     let expected = model.pop_front();
                     let drained = expected.is_none();
@@ -152,7 +152,7 @@ proptest! {
             let outcome = match step {
                 Step::Push { len, slack, .. } => ring.push(0, &decoy(0, len), slack),
                 Step::Shrink => ring.producer.shrink_if_idle(&mut ring.budget).map(drop),
-                Step::Abandon(_) | Step::Pop(_) => ring.pop().map(drop),
+                Step::Abandon(_) | Step::Expect | Step::Pop(_) => ring.pop().map(drop),
             };
             prop_assert!(matches!(outcome, Ok(()) | Err(Error::WouldBlock | Error::Protocol(_) | Error::Closed)));
         }

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
@@ -57,18 +57,15 @@ impl Mapping {
         NonNull::slice_from_raw_parts(self.start, self.len)
     }
 
-    /// The 64-bit word that holds the byte at `offset`.
     #[inline(always)]
-    pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset < self.len, "the word is outside the mapping");
-        // SAFETY: whole pages are mapped, so all of the aligned word is, and stays so while `self` is borrowed.
-        unsafe { self.start.add(offset & !7).cast().as_ref() }
+    pub(crate) fn view(&self) -> View<'_> {
+        // SAFETY: the bytes stay mapped while `self` is borrowed, and no reference to them is ever made.
+        View(unsafe { RacyMut::from_raw(self.all()) })
     }
 
     #[inline(always)]
-    pub(crate) fn bytes(&self, offset: usize, len: usize) -> RacyMut<'_> {
-        // SAFETY: the bytes stay mapped while `self` is borrowed, and no reference to them is ever made.
-        unsafe { RacyMut::from_raw(self.all()) }.slice(offset, len).expect("the bytes are inside the mapping")
+    pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
+        self.view().word(offset)
     }
 
     /// Maps at least `len` bytes, perhaps at another address.
@@ -112,7 +109,34 @@ impl Mapping {
     fn whole_pages(&self, range: Range<usize>) -> Option<(*mut c_void, usize)> {
         let start = range.start.next_multiple_of(page_size());
         let len = (range.end / page_size() * page_size()).checked_sub(start).filter(|&len| len > 0)?;
-        Some((self.bytes(start, len).as_ptr().cast(), len))
+        Some((self.view().bytes(start, len).as_ptr().cast(), len))
+    }
+}
+
+/// The bytes of a mapping. Its address and length stay in registers across a copy.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a>(RacyMut<'a>);
+
+impl<'a> View<'a> {
+    /// The 64-bit word that holds the byte at `offset`.
+    #[inline(always)]
+    pub(crate) fn word(self, offset: usize) -> &'a AtomicU64 {
+        assert!(offset < self.0.len(), "the word is outside the mapping");
+        // SAFETY: whole pages are mapped, so all of the aligned word is.
+        unsafe { AtomicU64::from_ptr(self.0.as_ptr().add(offset & !7).cast()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn zero<const WORDS: usize>(self, offset: usize) {
+        let start = self.bytes(offset & !7, WORDS * 8).as_ptr().cast::<AtomicU64>();
+        // SAFETY: the words are aligned and inside the mapping.
+        let words = unsafe { &*start.cast::<[AtomicU64; WORDS]>() };
+        words.iter().for_each(|word| word.store(0, Relaxed));
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes(self, offset: usize, len: usize) -> RacyMut<'a> {
+        self.0.slice(offset, len).expect("the bytes are inside the mapping")
     }
 }
 

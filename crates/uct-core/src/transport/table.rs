@@ -2,72 +2,83 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use slab::Slab;
+const INDEX_BITS: u32 = 24;
+/// The most values in one table.
+const CAPACITY: usize = (1 << INDEX_BITS) - 1;
+/// Its index is that of no slot.
+const VACANT: Id = Id(u64::MAX);
 
-/// A place in a [`Table`], with a stamp that nothing else in this process ever gets. So a stale id, or one
-/// from another table, finds nothing.
+/// A place in a [`Table`], with a stamp that this process repeats only after 2^40 others. So a stale id, or
+/// one from another table, finds nothing. It fits in a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id {
-    index: usize,
-    stamp: u64,
-}
+pub struct Id(u64);
 
 impl Id {
     /// The place, which is reused.
-    #[inline]
+    #[inline(always)]
     pub fn index(self) -> usize {
-        self.index
+        self.0 as usize & CAPACITY
     }
 }
 
-/// Values that are found by [`Id`].
-#[derive(Debug)]
-pub struct Table<T>(Slab<(u64, T)>);
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self(Slab::new())
-    }
+/// Values that are found by [`Id`]. A vacant slot holds a default value, so one comparison decides a lookup.
+#[derive(Debug, Default)]
+pub struct Table<T> {
+    slots: Vec<(Id, T)>,
+    vacant: Vec<usize>,
 }
 
-impl<T> Table<T> {
+impl<T: Default> Table<T> {
+    /// The most values that it holds.
+    pub const CAPACITY: usize = CAPACITY;
+
     /// Stores `value`.
+    ///
+    /// # Panics
+    /// If it holds [`CAPACITY`](Self::CAPACITY) values already.
     pub fn insert(&mut self, value: T) -> Id {
         static STAMPS: AtomicU64 = AtomicU64::new(0);
-        let stamp = STAMPS.fetch_add(1, Relaxed);
-        Id { index: self.0.insert((stamp, value)), stamp }
+        assert!(self.len() < CAPACITY, "the table is full");
+        let index = self.vacant.pop().unwrap_or(self.slots.len());
+        let id = Id(STAMPS.fetch_add(1, Relaxed) << INDEX_BITS | index as u64);
+        match self.slots.get_mut(index) {
+            Some(slot) => *slot = (id, value),
+            None => self.slots.push((id, value)),
+        }
+        id
     }
 
     /// The value of `id`.
     #[inline(always)]
     pub fn get(&self, id: Id) -> Option<&T> {
-        self.0.get(id.index).filter(|entry| entry.0 == id.stamp).map(|entry| &entry.1)
+        self.slots.get(id.index()).filter(|slot| slot.0 == id).map(|slot| &slot.1)
     }
 
     /// The value of `id`, to change.
     #[inline(always)]
     pub fn get_mut(&mut self, id: Id) -> Option<&mut T> {
-        self.0.get_mut(id.index).filter(|entry| entry.0 == id.stamp).map(|entry| &mut entry.1)
+        self.slots.get_mut(id.index()).filter(|slot| slot.0 == id).map(|slot| &mut slot.1)
     }
 
     /// Takes the value of `id` out.
     pub fn remove(&mut self, id: Id) -> Option<T> {
         self.get(id)?;
-        Some(self.0.remove(id.index).1)
+        self.vacant.push(id.index());
+        Some(std::mem::replace(&mut self.slots[id.index()], (VACANT, T::default())).1)
     }
 
     /// The number of values.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.slots.len() - self.vacant.len()
     }
 
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len() == 0
     }
 
     /// Every value, with its id.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (Id, &mut T)> {
-        self.0.iter_mut().map(|(index, (stamp, value))| (Id { index, stamp: *stamp }, value))
+        self.slots.iter_mut().filter(|slot| slot.0 != VACANT).map(|(id, value)| (*id, value))
     }
 }

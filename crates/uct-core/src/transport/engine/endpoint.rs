@@ -132,8 +132,8 @@ pub(super) struct Endpoint<C> {
     pub(super) outcome: Option<Result<()>>,
 }
 
-impl<C> Endpoint<C> {
-    pub(super) fn connecting() -> Self {
+impl<C> Default for Endpoint<C> {
+    fn default() -> Self {
         Self {
             conn: None,
             gate: Gate::CONNECTING,
@@ -158,7 +158,9 @@ impl<C> Endpoint<C> {
             outcome: None,
         }
     }
+}
 
+impl<C> Endpoint<C> {
     /// Gives the reason if it is ending.
     pub(super) fn check_open(&self) -> Result<()> {
         if self.gate.contains(Gate::ENDING) {

@@ -5,24 +5,28 @@ use ucs::racy::Memory;
 use super::Core;
 use super::endpoint::{Gate, Op, Owed};
 use super::wire::Answer;
-use crate::transport::{Id, Key, Link};
+use crate::transport::{Id, Key, Link, Table};
 use crate::{Ep, Error, Limit, Malformed, Result, Rights, Rkey};
 
 static IMPORTS: Limit = Limit { what: "imported regions on one endpoint", raise: "UCT_MAX_IMPORTS" };
+static ALL_IMPORTS: Limit = Limit { what: "imports and endpoints on one iface", raise: "the number of ifaces" };
 
+#[derive(Default)]
 pub(super) struct Import {
     pub(super) route: Route,
     pub(super) region: u64,
     len: u64,
-    rights: Rights,
+    writable: bool,
     /// Zero from the owner's answer until `import` is called again.
     users: usize,
 }
 
+#[derive(Default)]
 pub(super) enum Route {
     Mapped(Memory),
     Queue,
     /// The owner has dropped the region.
+    #[default]
     Revoked,
 }
 
@@ -38,7 +42,7 @@ impl Import {
     pub(super) fn check(&self, offset: u64, len: usize, needs: Rights) -> Result<()> {
         if matches!(self.route, Route::Revoked) {
             Err(Error::RegionGone)
-        } else if self.rights < needs {
+        } else if needs == Rights::ReadWrite && !self.writable {
             Err(Error::Denied)
         } else if offset > self.len || len as u64 > self.len - offset {
             Err(Error::out_of_bounds(offset, len, self.len))
@@ -51,6 +55,8 @@ impl Import {
 impl<L: Link> Core<L> {
     pub(super) fn import(&mut self, ep: Ep, key: &[u8]) -> Result<Rkey> {
         let max_imports = self.max_imports;
+        // Each endpoint may have one more on its way.
+        let iface_is_full = self.imports.len() + self.endpoints.len() >= Table::<Import>::CAPACITY;
         let endpoint = self.endpoint(ep)?;
         let key = Key::parse(key).map_err(Error::BadKey)?;
         let Key { region, len, rights, .. } = key;
@@ -68,6 +74,9 @@ impl<L: Link> Core<L> {
             None if endpoint.imports.len() + usize::from(endpoint.importing) >= max_imports => {
                 let full = Error::Limit { limit: &IMPORTS, value: max_imports as u64 };
                 return Err(if endpoint.importing { endpoint.block() } else { full });
+            }
+            None if iface_is_full => {
+                return Err(Error::Limit { limit: &ALL_IMPORTS, value: Table::<Import>::CAPACITY as u64 });
             }
             None if !key.offers(L::NAME) => self.remember(ep, region, len, rights, Route::Queue),
             // One at a time, which bounds what a peer can make this side hold on to.
@@ -147,7 +156,7 @@ impl<L: Link> Core<L> {
     }
 
     fn remember(&mut self, ep: Ep, region: u64, len: u64, rights: Rights, route: Route) -> Id {
-        let id = self.imports.insert(Import { route, region, len, rights, users: 0 });
+        let id = self.imports.insert(Import { route, region, len, writable: rights == Rights::ReadWrite, users: 0 });
         self.update(ep, |endpoint| _ = endpoint.imports.insert(region, Known::Imported(id)));
         id
     }

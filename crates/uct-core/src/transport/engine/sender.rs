@@ -11,7 +11,7 @@ use super::imports::Route;
 use super::receive::fill;
 use super::{Core, wire};
 use crate::memory::{readable, writable};
-use crate::transport::{InFlight, Keeper, Link};
+use crate::transport::{Id, InFlight, Keeper, Link};
 use crate::{
     Atomic, Attributes, Domain, Ep, Error, Local, Packer, Payload, Posted, Refused, Result, Rights, Rkey,
     Status, Token, Tx,
@@ -70,7 +70,7 @@ impl<L: Link> Tx for Sender<'_, L> {
             Some(memory) => {
                 writable(memory, offset, bytes.len()).map(|to| _ = self.core.store(to, bytes.into()))
             }
-            None => self.core.queue_put(rkey, offset, bytes.len(), |packer| packer.push(bytes)),
+            None => self.core.queue_put(rkey.ep, rkey.id, offset, bytes.len(), move |packer| packer.push(bytes)),
         }
     }
 
@@ -84,7 +84,7 @@ impl<L: Link> Tx for Sender<'_, L> {
     ) -> Result<()> {
         match self.core.mapped(rkey) {
             Some(memory) => Packer::fill(writable(memory, offset, max_len)?, pack).map(drop),
-            None => self.core.queue_put(rkey, offset, max_len, pack),
+            None => self.core.queue_put(rkey.ep, rkey.id, offset, max_len, pack),
         }
     }
 
@@ -113,7 +113,7 @@ impl<L: Link> Tx for Sender<'_, L> {
         unpack: impl FnOnce(Payload<'_>),
     ) -> Result<Status> {
         let Some(memory) = self.core.mapped(rkey) else {
-            let region = self.core.queued(rkey, offset, len, Rights::Read)?;
+            let region = self.core.queued(rkey.ep, rkey.id, offset, len, Rights::Read)?;
             check_len::<L>(len)?;
             return self
                 .core
@@ -254,32 +254,35 @@ impl<L: Link> Core<L> {
     }
 
     /// Checks an access for which [`mapped`](Self::mapped) found nothing, and returns the region's id.
+    /// A whole key would be passed in memory, and so be copied there on the fast path too.
     #[inline(never)]
-    fn queued(&mut self, rkey: Rkey, offset: u64, len: usize, needs: Rights) -> Result<u64> {
+    fn queued(&mut self, ep: Ep, id: Id, offset: u64, len: usize, needs: Rights) -> Result<u64> {
         self.check_process()?;
-        let import = self.imports.get(rkey.id).ok_or(Error::StaleRkey)?;
+        let import = self.imports.get(id).ok_or(Error::StaleRkey)?;
         import.check(offset, len, needs)?;
         if matches!(import.route, Route::Queue) {
             Ok(import.region)
         } else {
-            Err(self.refuse_direct(rkey.ep))
+            Err(self.refuse_direct(ep))
         }
     }
 
     #[inline(never)]
     fn queue_put(
         &mut self,
-        rkey: Rkey,
+        ep: Ep,
+        id: Id,
         offset: u64,
         len: usize,
         pack: impl FnOnce(&mut Packer<'_>),
     ) -> Result<()> {
-        let region = self.queued(rkey, offset, len, Rights::ReadWrite)?;
-        self.send(rkey.ep, wire::PUT, &[region, offset], len, pack)
+        let region = self.queued(ep, id, offset, len, Rights::ReadWrite)?;
+        self.send(ep, wire::PUT, &[region, offset], len, pack)
     }
 
+    #[inline(always)]
     fn atomic_request(&mut self, rkey: Rkey, offset: u64, op: Atomic) -> Result<[u64; 5]> {
-        let region = self.queued(rkey, offset, op.width(), Rights::ReadWrite)?;
+        let region = self.queued(rkey.ep, rkey.id, offset, op.width(), Rights::ReadWrite)?;
         if !offset.is_multiple_of(op.width() as u64) {
             return Err(Error::Misaligned);
         }
@@ -305,7 +308,7 @@ impl<L: Link> Core<L> {
         local: InFlight,
         op: impl FnOnce(u64, InFlight) -> Op,
     ) -> Result<Posted, Refused> {
-        let region = self.queued(rkey, offset, local.left(), needs);
+        let region = self.queued(rkey.ep, rkey.id, offset, local.left(), needs);
         match region.and_then(|region| self.check_post(rkey.ep).map(|()| region)) {
             Ok(region) => self.enqueue(rkey.ep, op(region, local)),
             Err(error) => return Err(local.refuse(error)),

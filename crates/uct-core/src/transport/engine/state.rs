@@ -67,7 +67,7 @@ impl<L: Link> Core<L> {
         if self.endpoints.len() >= self.max_endpoints {
             return Err(Error::Limit { limit: &ENDPOINTS, value: self.max_endpoints as u64 });
         }
-        Ok(Ep(self.endpoints.insert(Endpoint::connecting())))
+        Ok(Ep(self.endpoints.insert(Endpoint::default())))
     }
 
     /// Notes that the user has been given `ep`.

@@ -3,6 +3,7 @@
 mod answer;
 mod dial;
 mod greeting;
+mod pace;
 mod poller;
 
 use std::collections::HashMap;
@@ -15,19 +16,16 @@ use answer::Caller;
 use dial::Dial;
 pub use greeting::Identity;
 use greeting::{Greeting, MAGIC, VERSION};
+use pace::Pace;
 use poller::{Poller, Source};
 use rustix::event::epoll::EventFlags;
 use rustix::net::SocketAddrAny;
 use slab::Slab;
-use ucs::os::{PrivateFd, Process, coarse_now};
+use ucs::os::{PrivateFd, Process};
 
 use super::{Core, Link};
 use crate::settings::CONNECT_TIMEOUT;
 use crate::{Ep, Result, Settings};
-
-/// How long after a step of a handshake every `progress` looks for the next. It is bounded so that a peer that
-/// stops half-way does not slow the others down.
-const EAGER_FOR: Duration = Duration::from_millis(10);
 
 /// What a [`Switchboard`] has found.
 #[derive(Debug)]
@@ -65,9 +63,7 @@ pub struct Switchboard {
     calls_made: u64,
     /// The earliest deadline of a caller or a dial.
     next_deadline: Option<Instant>,
-    /// On the coarse clock: when it last polled, and until when it polls every time.
-    polled_at: Duration,
-    eager_until: Duration,
+    pace: Pace,
 }
 
 struct Line {
@@ -107,8 +103,7 @@ impl Switchboard {
             peers: HashMap::new(),
             calls_made: 0,
             next_deadline: None,
-            polled_at: Duration::ZERO,
-            eager_until: Duration::ZERO,
+            pace: Pace::default(),
         })
     }
 
@@ -140,10 +135,9 @@ impl Switchboard {
     }
 
     /// Whether [`poll`](Self::poll) is due: once per tick of the kernel's clock, after sleep, and during handshakes.
-    #[inline]
-    pub fn is_due(&self) -> bool {
-        let now = coarse_now();
-        now != self.polled_at || now < self.eager_until
+    #[inline(always)]
+    pub fn is_due(&mut self) -> bool {
+        self.pace.is_due()
     }
 
     /// Moves handshakes on, and appends what the transport must know to `signals`. Returns how much it did.
@@ -160,7 +154,11 @@ impl Switchboard {
                 Source::Process(index) => signals.extend(self.ep_at(index).map(Signal::Died)),
             }
         }
-        self.polled_at = if work + 1 >= poller::MAX_EVENTS { Duration::ZERO } else { coarse_now() };
+        if work + 1 >= poller::MAX_EVENTS {
+            self.pace.poll_next_time();
+        } else {
+            self.pace.polled();
+        }
         if self.next_deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
             self.expire_callers();
             self.expire_dials(core);
@@ -170,12 +168,12 @@ impl Switchboard {
 
     /// Has every `progress` poll for a while, as a step of a handshake is expected.
     pub fn hurry(&mut self) {
-        self.eager_until = coarse_now() + EAGER_FOR;
+        self.pace.hurry();
     }
 
     /// Prepares to sleep, until `time` at the latest.
     pub fn arm(&mut self, time: Option<Instant>) {
-        self.polled_at = Duration::ZERO;
+        self.pace.poll_next_time();
         if let Some(time) = time.into_iter().chain(self.next_deadline).min() {
             self.poller.wake_at(time);
         }
