@@ -38,6 +38,10 @@ impl Segment {
         self.0.2.bytes_mut().unwrap().slice(offset, len).unwrap()
     }
 
+    pub(super) fn address(&self, _offset: usize) -> *const u8 {
+        std::ptr::null()
+    }
+
     pub(super) fn zero<const WORDS: usize>(&self, _offset: usize) {
         unreachable!("no model expects a push");
     }

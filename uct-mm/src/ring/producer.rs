@@ -55,6 +55,8 @@ pub(crate) struct Producer {
     stop: usize,
     /// The offset up to which the ring holds zeros from the cursor on.
     zeroed: usize,
+    /// The next record is likely to be an answer.
+    expected: bool,
     credit: u64,
     /// The credit at the last refusal.
     credit_refused: u64,
@@ -81,6 +83,7 @@ impl Producer {
             cursor: Cursor::FIRST,
             stop: Cursor::FIRST.end(),
             zeroed: 0,
+            expected: false,
             credit: FIRST_POSITION,
             credit_refused: FIRST_POSITION,
             arrival: FIRST_POSITION,
@@ -124,22 +127,30 @@ impl Producer {
         }
         header.store(Header::record(tag, padding, len).0, Release);
         if offset + PREFETCH_AHEAD < self.stop {
-            prefetch_for_write(segment.bytes(0, 0).as_ptr().wrapping_add(offset + PREFETCH_AHEAD));
+            prefetch_for_write(segment.address(offset + PREFETCH_AHEAD));
+        }
+        if self.expected {
+            self.lay_zeros();
         }
         Ok(())
     }
 
-    /// Readies the ring for a short record that is likely to come soon.
+    /// Readies the ring for an answer that may come soon.
     #[inline(always)]
     pub(crate) fn expect_push(&mut self) {
-        let (segment, offset) = (self.segment.view(), self.cursor.offset);
         // This starts to take the cache line from the consumer. A prefetch would leave it shared.
-        segment.word(offset).store(Header::NONE.0, Relaxed);
-        // With zeros laid in advance, the record needs no store to a second line.
-        let start = self.zeroed.max(offset);
-        if start < offset + ZERO_AHEAD && start + LINE <= self.stop {
-            segment.zero::<{ LINE / 8 }>(start);
-            self.zeroed = start + LINE;
+        self.segment.word(self.cursor.offset).store(Header::NONE.0, Relaxed);
+        self.expected = true;
+    }
+
+    /// Spares later answers the store to a second cache line, now that this one has left.
+    #[cold]
+    fn lay_zeros(&mut self) {
+        self.expected = false;
+        let start = self.zeroed.max(self.cursor.offset + Header::LEN);
+        if start < self.cursor.offset + ZERO_AHEAD && start + 2 * LINE <= self.stop {
+            self.segment.view().zero::<{ 2 * LINE / 8 }>(start);
+            self.zeroed = start + 2 * LINE;
         }
     }
 

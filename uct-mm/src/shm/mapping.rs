@@ -126,6 +126,12 @@ impl<'a> View<'a> {
         unsafe { AtomicU64::from_ptr(self.0.as_ptr().add(offset & !7).cast()) }
     }
 
+    /// For a prefetch.
+    #[inline(always)]
+    pub(crate) fn address(self, offset: usize) -> *const u8 {
+        self.0.as_ptr().wrapping_add(offset)
+    }
+
     #[inline(always)]
     pub(crate) fn zero<const WORDS: usize>(self, offset: usize) {
         let start = self.bytes(offset & !7, WORDS * 8).as_ptr().cast::<AtomicU64>();
