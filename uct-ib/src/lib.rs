@@ -1,0 +1,1 @@
+//! A registration cache, and RDMA through verbs.
