@@ -104,3 +104,70 @@ impl<'a> Reader<'a> {
         self.0.split_off(..len.into()).ok_or(Malformed::Corrupt)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(address: &[u8]) -> Malformed {
+        match open_address("posix", address) {
+            Err(Error::BadAddress(how)) => how,
+            other => panic!("{address:?} gave {other:?}"),
+        }
+    }
+
+    #[test]
+    fn the_layout_is_stable() {
+        assert_eq!(checksum(b"a"), 0xe40c_292c_u32.to_le_bytes());
+        let sealed = b"UCTA\x01\0\x11\0\x03tcp!";
+        assert_eq!(seal_address("tcp", b"!"), [&sealed[..], &checksum(sealed)].concat());
+    }
+
+    #[test]
+    fn bodies_from_empty_to_the_longest_come_back() {
+        for len in [0, 1, 300, usize::from(u16::MAX) - HEADER - CHECKSUM - b"\x05posix".len()] {
+            let body = vec![7; len];
+            assert_eq!(open_address("posix", &seal_address("posix", &body)).unwrap().rest(), body);
+        }
+    }
+
+    #[test]
+    fn every_cut_and_every_changed_bit_is_noticed() {
+        let good = seal_address("posix", b"some body");
+        for at in 0..good.len() {
+            assert_eq!(refusal(&good[..at]), Malformed::Truncated);
+            for bit in 0..8 {
+                let mut changed = good.clone();
+                changed[at] ^= 1 << bit;
+                match (at, refusal(&changed)) {
+                    (0..4, Malformed::Foreign) | (4..6, Malformed::Newer(_)) => {}
+                    (6..8, Malformed::Truncated) | (4.., Malformed::Corrupt) => {}
+                    (_, how) => panic!("a change to byte {at} made it {how}"),
+                }
+            }
+        }
+        assert_eq!(refusal(&[&good[..], &[0]].concat()), Malformed::Corrupt);
+    }
+
+    #[test]
+    fn other_transports_kinds_and_versions_are_told_apart() {
+        assert_eq!(refusal(&seal_address("posi", b"x")), Malformed::Foreign);
+        assert_eq!(refusal(&Format { magic: *b"UCTK", ..ADDRESS }.seal(b"\x05posix")), Malformed::Foreign);
+        assert_eq!(refusal(&Format { version: 2, ..ADDRESS }.seal(b"\x05posix")), Malformed::Newer(2));
+    }
+
+    #[test]
+    fn lengths_that_lie_are_corrupt() {
+        assert_eq!(refusal(b"UCTA\x01\0\x08\0"), Malformed::Corrupt);
+        assert_eq!(refusal(&ADDRESS.seal(b"")), Malformed::Corrupt);
+        assert_eq!(refusal(&ADDRESS.seal(b"\x06posix")), Malformed::Corrupt);
+    }
+
+    #[test]
+    fn a_field_that_is_cut_short_takes_nothing() {
+        let mut reader = Reader(b"\x01\x02\0\0\0\0\0\0abc");
+        assert_eq!(reader.u64(), Ok(0x0201));
+        assert_eq!(reader.u64(), Err(Malformed::Corrupt));
+        assert_eq!((reader.array(), reader.rest()), (Ok(*b"ab"), &b"c"[..]));
+    }
+}
