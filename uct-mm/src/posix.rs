@@ -119,13 +119,13 @@ impl Domain for FileDomain {
         if rights == Rights::None {
             return self.private.region(len, rights);
         }
-        let operation = || format!("allocate a region of {len} bytes");
         let allocation = Request::new("region", len).methods(&self.methods).domains(&[self]).allocate();
-        let allocation = allocation.map_err(|error| SetupError::new(operation(), error))?;
+        let allocation = allocation.map_err(|error| SetupError::allocation("region", len, error))?;
         let file = allocation.backing::<SharedPages>().map(|pages| pages.file().clone());
         let region = Region::new(Memory::from(allocation).truncated(len), rights);
         if let Some(file) = file {
-            file.seal(rights == Rights::ReadWrite).map_err(|error| SetupError::new(operation(), error))?;
+            file.seal(rights == Rights::ReadWrite)
+                .map_err(|error| SetupError::new("seal a region", error))?;
             region.block().registrations().push(RegionFile(file));
         }
         Ok(region)

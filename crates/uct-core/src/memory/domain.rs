@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use ucs::alloc::{ALLOC_METHODS, Allocation, Method, Request};
+use ucs::alloc::{ALLOC_METHODS, AllocError, Allocation, Method, Request};
 use ucs::racy::Memory;
 
 use crate::{Buffer, Region, Rights, Settings, SetupError};
@@ -41,6 +41,26 @@ pub trait Domain: Debug + Send + Sync {
     fn register(&self, region: &Region) -> Result<(), SetupError>;
 }
 
+impl SetupError {
+    /// The failure to allocate a `name`, such as `region`, of `len` bytes. It keeps only the reason of `error`.
+    pub fn allocation(name: &str, len: usize, error: AllocError) -> Self {
+        let operation = format!("allocate a {name} of {len} bytes");
+        match error {
+            AllocError::ZeroLength => Self::new(operation, "the least is 1 byte"),
+            AllocError::TooLarge(_) => {
+                Self::new(operation, format!("in whole pages, the limit is {}", isize::MAX))
+            }
+            AllocError::Domain { reason, .. } => Self::new(operation, reason),
+            AllocError::AllFailed { reasons, .. } => {
+                let reasons: Vec<_> =
+                    reasons.iter().map(|(method, why)| format!("[{method}: {why}]")).collect();
+                Self::new(operation, reasons.join(" "))
+            }
+            error => Self::new(operation, error),
+        }
+    }
+}
+
 /// The domain of a transport that needs no special memory.
 #[derive(Debug)]
 pub struct PrivateDomain(Vec<Method>);
@@ -58,7 +78,7 @@ impl PrivateDomain {
 
     fn allocate(&self, name: &'static str, len: usize) -> Result<Allocation, SetupError> {
         let allocation = Request::new(name, len).methods(&self.0).allocate();
-        allocation.map_err(|error| SetupError::new(format!("allocate a {name} of {len} bytes"), error))
+        allocation.map_err(|error| SetupError::allocation(name, len, error))
     }
 }
 
@@ -75,5 +95,21 @@ impl Domain for PrivateDomain {
 
     fn register(&self, _region: &Region) -> Result<(), SetupError> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_says_once_what_was_asked_for() {
+        let domain = PrivateDomain::new(&Settings::default());
+        for (len, reason) in [(0, "the least is"), (usize::MAX, "the limit is"), (usize::MAX / 4, "[mmap: ")]
+        {
+            let error = domain.region(len, Rights::Read).unwrap_err().to_string();
+            let cause = error.strip_prefix(&format!("cannot allocate a region of {len} bytes: ")).unwrap();
+            assert!(cause.contains(reason) && !cause.contains("cannot allocate"), "{error}");
+        }
     }
 }
