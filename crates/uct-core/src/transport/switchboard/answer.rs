@@ -1,7 +1,7 @@
 //! The side that is called.
 
 use std::os::fd::AsFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 use rustix::event::{EventfdFlags, eventfd};
@@ -17,6 +17,8 @@ use crate::{Ep, Error, Result};
 
 /// The most fds that strangers can take. A real caller that is pushed out calls again.
 const MAX_CALLERS: usize = 64;
+/// How long callers stay in the backlog when the system cannot hand one over.
+const REST: Duration = Duration::from_millis(100);
 
 pub(super) struct Caller {
     socket: PrivateFd,
@@ -34,7 +36,7 @@ impl Switchboard {
             let socket = match self.next_caller(listener) {
                 Ok(socket) => socket,
                 Err(Errno::MFILE | Errno::NFILE) => return self.turn_away(listener),
-                Err(_) => return,
+                Err(errno) => return self.rest_after(errno, listener),
             };
             if self.callers.len() == MAX_CALLERS
                 && let Some((oldest, _)) = self.callers.iter().min_by_key(|(_, caller)| caller.deadline)
@@ -58,11 +60,32 @@ impl Switchboard {
 
     fn turn_away(&mut self, listener: usize) {
         self.spare_fd = None;
-        if let Ok(socket) = self.next_caller(listener) {
-            tracing::warn!(error = %Error::os("accept", Errno::MFILE), "a caller was turned away");
-            self.refusal(Verdict::TooManyFiles).send(socket.as_fd());
+        match self.next_caller(listener) {
+            Ok(socket) => {
+                tracing::warn!(error = %Error::os("accept", Errno::MFILE), "a caller was turned away");
+                self.refusal(Verdict::TooManyFiles).send(socket.as_fd());
+            }
+            Err(errno) => self.rest_after(errno, listener),
         }
         self.spare_fd = spare_fd().ok();
+    }
+
+    /// A caller that stays in the backlog keeps the listener readable, which would prevent all sleep.
+    fn rest_after(&mut self, errno: Errno, listener: usize) {
+        if !matches!(errno, Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) {
+            self.poller.change(&self.listeners[listener], Source::Listener(listener), EventFlags::empty());
+            self.resting = true;
+            self.note_deadline(Instant::now() + REST);
+        }
+    }
+
+    pub(super) fn end_rest(&mut self) {
+        if std::mem::take(&mut self.resting) {
+            self.spare_fd = self.spare_fd.take().or_else(|| spare_fd().ok());
+            for (index, listener) in self.listeners.iter().enumerate() {
+                self.poller.change(listener, Source::Listener(index), EventFlags::IN);
+            }
+        }
     }
 
     pub(super) fn hear_caller<L: Link>(

@@ -54,6 +54,8 @@ pub struct Switchboard {
     listeners: Vec<PrivateFd>,
     /// Given up for a moment when there are no others, to tell a caller so.
     spare_fd: Option<PrivateFd>,
+    /// A listener is not watched until the next deadline.
+    resting: bool,
     /// Those who have called and not yet said who they are.
     callers: Slab<Caller>,
     /// By the index of the endpoint.
@@ -61,7 +63,7 @@ pub struct Switchboard {
     /// The newest endpoint to each peer iface.
     peers: HashMap<u64, Ep>,
     calls_made: u64,
-    /// The earliest deadline of a caller or a dial.
+    /// The earliest deadline of a caller, a dial or a rest.
     next_deadline: Option<Instant>,
     pace: Pace,
 }
@@ -98,6 +100,7 @@ impl Switchboard {
             timeout: settings.get(&CONNECT_TIMEOUT),
             listeners,
             spare_fd: Some(answer::spare_fd()?),
+            resting: false,
             callers: Slab::new(),
             lines: Vec::new(),
             peers: HashMap::new(),
@@ -160,6 +163,7 @@ impl Switchboard {
             self.pace.polled();
         }
         if self.next_deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
+            self.end_rest();
             self.expire_callers();
             self.expire_dials(core);
         }
