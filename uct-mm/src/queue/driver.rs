@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use uct_core::transport::{self, Core, Driver, Engine, Handler, Host, Link, Signal, Switchboard};
@@ -17,7 +18,7 @@ use super::place::Place;
 use crate::backend::Backend;
 use crate::ring::Budget;
 use crate::settings::{RING_BUDGET, RING_MAX};
-use crate::shm::SharedFile;
+use crate::shm::{SharedFile, SpareMappings};
 
 /// The least time between two rounds of housekeeping.
 const TICK: Duration = Duration::from_millis(2);
@@ -30,7 +31,7 @@ pub struct Queues<B> {
     handshakes: HashMap<Ep, Handshake>,
     signals: Vec<Signal>,
     next_tick: Instant,
-    doorbell_file: SharedFile,
+    doorbell_file: Arc<SharedFile>,
     place: Place,
     address: Vec<u8>,
     backend: PhantomData<B>,
@@ -42,6 +43,8 @@ impl<B: Backend> Queues<B> {
         let device = transport::memory_device(B::NAME, device)?;
         let (backend, domain) = B::open(settings)?;
         let (doorbell, doorbell_file) = Doorbell::create().map_err(failed)?;
+        let doorbell_file = Arc::new(doorbell_file);
+        let spare = SpareMappings::new(doorbell_file.clone()).map_err(failed)?;
         let (place, listeners) = Place::listen(settings)?;
         let board = Switchboard::new(listeners, settings).map_err(failed)?;
         let queues = Self {
@@ -58,7 +61,7 @@ impl<B: Backend> Queues<B> {
         let budget = Budget::new(settings.get(&RING_MAX).0, settings.get(&RING_BUDGET).0);
         let features = Features::INTER_PROCESS | B::FEATURES;
         let attributes = Attributes::new(B::NAME, device, features, Outbox::<B>::MAX_MESSAGE);
-        Ok(Engine::new(Outbox { budget, backend }, queues, attributes, domain, settings))
+        Ok(Engine::new(Outbox { budget, backend, spare }, queues, attributes, domain, settings))
     }
 
     /// All that takes a system call.

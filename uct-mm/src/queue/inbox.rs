@@ -6,8 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-use uct_core::Ep;
 use uct_core::transport::{Core, Handler, Host};
+use uct_core::{Ep, Error};
 
 use super::doorbell::{BELLS, Doorbell};
 use super::index_set::IndexSet;
@@ -21,6 +21,8 @@ const GRACE: Duration = Duration::from_millis(1);
 const BURST: usize = 256;
 /// Rings looked at in each tick although nobody rang, since one peer can silence another's bell.
 const SWEEP: usize = 16;
+/// More than a correct peer can leave unread: a wrap, and a move to each size.
+const MAX_LAST_MARKERS: u8 = 32;
 
 #[derive(Debug)]
 struct Inlet {
@@ -29,6 +31,8 @@ struct Inlet {
     /// The engine takes nothing from it for now.
     held: bool,
     peer_gone: bool,
+    /// The markers met since the peer has gone. Without a bound, a ring that leads in a circle hides its death.
+    last_markers: u8,
     /// The ring's position at the last tick.
     last_seen: u64,
     /// Since when the producer has been asked to ring.
@@ -59,7 +63,8 @@ impl Inbox {
             self.cool.allow(index);
         }
         let (last_seen, asked_at) = (ring.position(), Instant::now());
-        self.inlets[index] = Some(Inlet { ep, ring, held: true, peer_gone, last_seen, asked_at });
+        self.inlets[index] =
+            Some(Inlet { ep, ring, held: true, peer_gone, last_markers: 0, last_seen, asked_at });
     }
 
     pub(super) fn remove(&mut self, ep: Ep) {
@@ -220,10 +225,16 @@ impl Inlet {
     #[cold]
     fn divert<B: Backend>(&mut self, core: &mut Core<Outbox<B>>, next: Next) -> bool {
         match next {
-            Next::Marker => match self.ring.follow() {
-                Ok(true) => return true,
-                outcome => core.end(self.ep, outcome.map(drop)),
-            },
+            Next::Marker if self.last_markers == MAX_LAST_MARKERS => {
+                core.end(self.ep, Err(Error::Protocol("it has gone, and its ring has no end")));
+            }
+            Next::Marker => {
+                self.last_markers += u8::from(self.peer_gone);
+                match core.link.spare.lend(|| self.ring.follow()) {
+                    Ok(true) => return true,
+                    outcome => core.end(self.ep, outcome.map(drop)),
+                }
+            }
             Next::Nothing => core.hang_up(self.ep),
             Next::Record(_) => {}
         }

@@ -96,7 +96,7 @@ impl Line {
                     (FILE, Some(file)) if self.files.len() < MAX_FILES => self.files.push_back(file),
                     (REFUSAL, _) if received.bytes == 1 => {
                         return Err(Error::Unreachable(
-                            "it is out of open files (RLIMIT_NOFILE), mappings (vm.max_map_count) or memory",
+                            "it is out of memory, or at its RLIMIT_NOFILE, RLIMIT_FSIZE or vm.max_map_count",
                         ));
                     }
                     _ => return Err(Error::Protocol("its socket carries bytes that make no sense")),

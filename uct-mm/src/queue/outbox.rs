@@ -10,12 +10,15 @@ use super::Line;
 use super::doorbell::Doorbell;
 use crate::backend::Backend;
 use crate::ring::{Attention, Budget, Producer};
+use crate::shm::SpareMappings;
 
 /// What the endpoints of one iface share for sending.
 #[derive(Debug)]
 pub struct Outbox<B> {
     pub(super) budget: Budget,
     pub(super) backend: B,
+    /// Lets rings change size, in either direction, when the process can map nothing more.
+    pub(super) spare: SpareMappings,
 }
 
 /// The way to one peer.
@@ -94,7 +97,7 @@ impl<B: Backend> Link for Outbox<B> {
 impl<B> Outbox<B> {
     #[cold]
     fn make_room(&mut self, outlet: &mut Outlet, len: usize) -> Result<()> {
-        let result = outlet.ring.make_room(len, &mut self.budget);
+        let result = self.spare.lend(|| outlet.ring.make_room(len, &mut self.budget));
         // A marker may have been published, and the record after it may yet be abandoned.
         outlet.announce();
         result

@@ -2,6 +2,8 @@
 
 mod file;
 mod mapping;
+mod spare;
 
 pub(crate) use file::SharedFile;
 pub(crate) use mapping::{Mapping, SharedPages};
+pub(crate) use spare::SpareMappings;
