@@ -17,6 +17,10 @@ bitflags::bitflags! {
         const ONE_SIDED_ATOMICS = 1 << 3;
         /// Every remote atomic is atomic with every other, and with [`Region::atomic`](crate::Region::atomic).
         const CPU_ATOMICS = 1 << 4;
+        /// The device does 64-bit add and compare-swap, with no `progress` by the target, on a region from the
+        /// iface's own domain. Without `CPU_ATOMICS` those are atomic only with each other, through the one
+        /// device, and the rest only with each other and with [`Region::atomic`](crate::Region::atomic).
+        const DEVICE_ATOMICS = 1 << 5;
     }
 }
 

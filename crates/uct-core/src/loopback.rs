@@ -56,6 +56,7 @@ impl Link for Queue {
     const NAME: &'static str = "self";
     const DELIVERS_ON_SEND: bool = true;
     type Conn = ();
+    type Window = std::convert::Infallible;
 
     #[inline]
     fn send(

@@ -55,6 +55,12 @@ impl<'a> Racy<'a> {
         self.start.as_ptr()
     }
 
+    /// The address and the length.
+    #[inline]
+    pub fn as_non_null(self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.start, self.len)
+    }
+
     /// The `len` bytes at `offset`, if they lie inside.
     #[inline]
     pub fn slice(self, offset: usize, len: usize) -> Option<Self> {

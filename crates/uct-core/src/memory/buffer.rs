@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 
 use ucs::alloc::Allocation;
 
@@ -73,6 +74,14 @@ impl Buffer {
     /// For transports: what domains have hung on it.
     pub fn registrations(&self) -> &Registrations {
         &self.0.registrations
+    }
+
+    /// All of its memory, in use or not, for a device to read or write while nothing else does.
+    pub(super) fn all_raw(&mut self) -> NonNull<[u8]> {
+        match &mut self.0.storage {
+            Storage::Allocation(allocation) => allocation.as_non_null(),
+            Storage::Vec(vec) => NonNull::from(vec.as_mut_slice()),
+        }
     }
 
     #[inline]

@@ -1,9 +1,11 @@
 //! The local side of a zero-copy call.
 
+use std::ptr::NonNull;
 use std::slice;
 
 use ucs::racy::{Racy, RacyMut};
 
+use super::Registrations;
 use crate::{Buffer, Error, Posted, Refused, Span};
 
 /// The memory that a zero-copy call reads or fills. The call owns it until it has finished.
@@ -53,6 +55,24 @@ impl From<Vec<Span>> for Local {
     fn from(spans: Vec<Span>) -> Self {
         Self::Spans(spans)
     }
+}
+
+/// One run of bytes of an [`InFlight`], for a device or the kernel to move. It is valid as long as that is.
+#[derive(Debug)]
+pub struct Piece<'a> {
+    /// The bytes, which may be written if the operation was made `writable`.
+    pub bytes: NonNull<[u8]>,
+    /// The memory that they lie in, unless that is a user's borrowed slice.
+    pub owner: Option<Owner<'a>>,
+}
+
+/// Memory that the library owns.
+#[derive(Debug)]
+pub struct Owner<'a> {
+    /// All of it.
+    pub all: NonNull<[u8]>,
+    /// These end before it is freed.
+    pub registrations: &'a Registrations,
 }
 
 /// The [`Local`] of an accepted operation: checked, kept valid, and walked from start to end.
@@ -122,6 +142,27 @@ impl InFlight {
                 piece.into_iter().for_each(&mut write);
             }
         });
+    }
+
+    /// Hands each piece that is not empty to `visit`, from the start, and does not move on.
+    ///
+    /// # Errors
+    /// The first of `visit`.
+    pub fn pieces(&mut self, mut visit: impl FnMut(Piece<'_>) -> Result<(), Error>) -> Result<(), Error> {
+        if let Local::Buffer(buffer) = &mut self.local
+            && !buffer.is_empty()
+        {
+            let (len, all) = (buffer.len(), buffer.all_raw());
+            let owner = Some(Owner { all, registrations: buffer.registrations() });
+            return visit(Piece { bytes: NonNull::slice_from_raw_parts(all.cast(), len), owner });
+        }
+        for span in self.local.spans_mut().iter().filter(|span| !span.is_empty()) {
+            let block = span.pinned().ok_or(Error::RegionGone)?;
+            let owner = Owner { all: block.memory().bytes().as_non_null(), registrations: block.registrations() };
+            let bytes = block.readable(span.offset() as u64, span.len())?.as_non_null();
+            visit(Piece { bytes, owner: (!block.is_borrowed()).then_some(owner) })?;
+        }
+        Ok(())
     }
 
     /// Gives the memory back.

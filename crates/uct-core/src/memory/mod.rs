@@ -11,6 +11,6 @@ pub use block::{Block, Registration, Registrations};
 pub(crate) use block::{readable, writable};
 pub use buffer::Buffer;
 pub use domain::{Domain, PrivateDomain};
-pub use local::{InFlight, Local};
+pub use local::{InFlight, Local, Owner, Piece};
 pub use region::{Region, Retired, Rights, Span};
 pub(crate) use registry::{Obituaries, RegionCache};

@@ -5,10 +5,10 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use ucs::racy::{Memory, RacyMut};
+use ucs::racy::RacyMut;
 
-use super::{Block, Core, Handler, Host};
-use crate::{Ep, Error, Result};
+use super::{Block, Core, Handler, Host, Reach, Window};
+use crate::{Completion, Ep, Error, Result};
 
 /// What an importer needs to reach a region without the queue. Its meaning is the transport's own.
 pub type Grant = [u64; 2];
@@ -21,11 +21,13 @@ pub trait Link: Send + Sized + 'static {
     const MAX_MESSAGE: usize = 64 << 10;
     /// The longest record: a message's worth of bytes behind the engine's own header.
     const MAX_RECORD: usize = Self::MAX_MESSAGE + 64;
-    /// Whether a record that was sent reaches the peer even if this process dies at once.
+    /// Whether a record that was sent, and [settled](Self::settle), reaches the peer even if this process dies.
     const DELIVERS_ON_SEND: bool;
 
     /// Its state for one established endpoint.
     type Conn: Send;
+    /// Its way to a region that is not mapped, or [`Infallible`](std::convert::Infallible).
+    type Window: Window<Self>;
 
     /// Lets `fill` write up to `max_len` bytes and say how many it wrote, and sends those as one record.
     /// If `fill` fails or panics, nothing is sent.
@@ -46,6 +48,31 @@ pub trait Link: Send + Sized + 'static {
     /// Has the iface's fd wake when [`has_room`](Self::has_room) comes true. It is asked once more afterwards.
     fn wake_on_room(&mut self, _conn: &mut Self::Conn) {}
 
+    /// Lets it hold back what is sent until [`uncork`](Self::uncork).
+    #[inline(always)]
+    fn cork(&mut self) {}
+
+    /// Sends all that was held back.
+    #[inline(always)]
+    fn uncork(&mut self) {}
+
+    /// Unless all that it has written is at the peer, starts an operation that finishes when it is. Returns
+    /// whether it did; the driver [reports the end](Host::finished) with no completion.
+    fn settle(&mut self, _conn: &mut Self::Conn) -> bool {
+        false
+    }
+
+    /// Whether dropping `conn` would lose nothing that was sent. Until then, progress on it wakes the fd.
+    fn is_drained(&mut self, _conn: &mut Self::Conn) -> bool {
+        true
+    }
+
+    /// Stops the [pending](super::Started::Pending) operations of an endpoint that has ended, and fails the
+    /// next that is due a completion.
+    fn abandon(&mut self, _conn: &mut Self::Conn, _error: Error) -> Option<Completion<'static>> {
+        None
+    }
+
     /// Tells the peer, even without room, that the iface is being dropped and nothing is missing.
     fn say_goodbye(&mut self, _conn: &mut Self::Conn) {}
 
@@ -57,7 +84,7 @@ pub trait Link: Send + Sized + 'static {
         Ok(None)
     }
 
-    /// Maps the `len` bytes that the peer has granted.
+    /// Opens the `len` bytes that the peer has granted.
     ///
     /// # Errors
     /// The import fails with any error, and the endpoint too with [`Error::Protocol`].
@@ -67,7 +94,7 @@ pub trait Link: Send + Sized + 'static {
         _grant: Grant,
         _len: u64,
         _writable: bool,
-    ) -> Result<Memory> {
+    ) -> Result<Reach<Self::Window>> {
         Err(Error::Protocol("it granted what this transport cannot use"))
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::imports::Known;
+use super::in_link::InLink;
 use super::wire::Answer;
 use crate::transport::{Block, InFlight, MAX_PENDING};
 use crate::{Error, Result, Rights, Token};
@@ -116,6 +117,7 @@ pub(super) struct Endpoint<C> {
     /// The first `sent` of them have left.
     pub(super) pending: VecDeque<Op>,
     pub(super) sent: usize,
+    pub(super) in_link: InLink,
     pub(super) owed: VecDeque<Owed>,
     /// How many of `owed` answer a request.
     pub(super) unanswered: usize,
@@ -147,6 +149,7 @@ impl<C> Default for Endpoint<C> {
             peer_process: 0,
             pending: VecDeque::new(),
             sent: 0,
+            in_link: InLink::default(),
             owed: VecDeque::new(),
             unanswered: 0,
             our_failure: None,
@@ -178,7 +181,7 @@ impl<C> Endpoint<C> {
 
     /// Refuses an operation that would be one too many.
     pub(super) fn check_pending(&mut self) -> Result<()> {
-        if self.pending.len() < MAX_PENDING { Ok(()) } else { Err(self.block()) }
+        if self.pending.len() + self.in_link.len() < MAX_PENDING { Ok(()) } else { Err(self.block()) }
     }
 
     pub(super) fn block(&mut self) -> Error {
@@ -192,6 +195,21 @@ impl<C> Endpoint<C> {
         }
     }
 
+    /// Whether no operation of ours is under way.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.pending.is_empty() && self.in_link.is_empty()
+    }
+
+    /// Lets calls go on, now that an operation has finished, unless a fence waits for more.
+    pub(super) fn lift_fence(&mut self) {
+        if self.is_quiet() {
+            self.gate -= Gate::FENCED;
+        }
+        if !self.gate.contains(Gate::FENCED) {
+            self.unblock();
+        }
+    }
+
     pub(super) fn end(&mut self, outcome: Result<()>) {
         self.outcome.get_or_insert(outcome);
         self.gate |= Gate::ENDING;
@@ -199,7 +217,7 @@ impl<C> Endpoint<C> {
     }
 
     pub(super) fn owes_close(&self) -> bool {
-        self.gate.contains(Gate::ENDING) && !self.closing.sent
+        self.gate.contains(Gate::ENDING) && !self.closing.sent && self.in_link.is_empty()
     }
 
     pub(super) fn has_unsent(&self) -> bool {
@@ -207,16 +225,16 @@ impl<C> Endpoint<C> {
     }
 
     pub(super) fn has_closed(&self) -> bool {
-        self.closing.sent && self.closing.received && self.pending.is_empty() && self.owed.is_empty()
+        self.closing.sent && self.closing.received && self.is_quiet() && self.owed.is_empty()
     }
 
     /// Whether `progress` has something to do for it now.
     pub(super) fn is_due(&self) -> bool {
-        !self.due.is_empty() || self.outcome.is_some() || (!self.stalled && self.has_unsent())
+        !self.due.is_empty() || self.outcome.is_some() || self.in_link.has_sequel_due() || (!self.stalled && self.has_unsent())
     }
 
     pub(super) fn may_say_goodbye(&self) -> bool {
         let is_users = |op: &Op| !matches!(op, Op::Import { .. } | Op::Sync(Waiter::Fence));
-        !matches!(self.outcome, Some(Err(_))) && !self.pending.iter().any(is_users)
+        !matches!(self.outcome, Some(Err(_))) && !self.pending.iter().any(is_users) && self.in_link.is_empty()
     }
 }

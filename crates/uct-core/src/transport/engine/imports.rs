@@ -4,16 +4,16 @@ use ucs::racy::Memory;
 
 use super::Core;
 use super::endpoint::{Gate, Op, Owed};
+use super::in_link::Sequel;
 use super::wire::Answer;
-use crate::transport::{Id, Key, Link, Table};
+use crate::transport::{Id, Key, Link, Reach, Table};
 use crate::{Ep, Error, Limit, Malformed, Result, Rights, Rkey};
 
 static IMPORTS: Limit = Limit { what: "imported regions on one endpoint", raise: "UCT_MAX_IMPORTS" };
 static ALL_IMPORTS: Limit = Limit { what: "imports and endpoints on one iface", raise: "the number of ifaces" };
 
-#[derive(Default)]
-pub(super) struct Import {
-    pub(super) route: Route,
+pub(super) struct Import<W> {
+    pub(super) route: Route<W>,
     pub(super) region: u64,
     len: u64,
     writable: bool,
@@ -21,12 +21,11 @@ pub(super) struct Import {
     users: usize,
 }
 
-#[derive(Default)]
-pub(super) enum Route {
+pub(super) enum Route<W> {
     Mapped(Memory),
+    Window(W),
     Queue,
     /// The owner has dropped the region.
-    #[default]
     Revoked,
 }
 
@@ -38,7 +37,13 @@ pub(super) enum Known {
     Refused(Error),
 }
 
-impl Import {
+impl<W> Default for Import<W> {
+    fn default() -> Self {
+        Self { route: Route::Revoked, region: 0, len: 0, writable: false, users: 0 }
+    }
+}
+
+impl<W> Import<W> {
     pub(super) fn check(&self, offset: u64, len: usize, needs: Rights) -> Result<()> {
         if matches!(self.route, Route::Revoked) {
             Err(Error::RegionGone)
@@ -56,7 +61,7 @@ impl<L: Link> Core<L> {
     pub(super) fn import(&mut self, ep: Ep, key: &[u8]) -> Result<Rkey> {
         let max_imports = self.max_imports;
         // Each endpoint may have one more on its way.
-        let iface_is_full = self.imports.len() + self.endpoints.len() >= Table::<Import>::CAPACITY;
+        let iface_is_full = self.imports.len() + self.endpoints.len() >= Table::<()>::CAPACITY;
         let endpoint = self.endpoint(ep)?;
         let key = Key::parse(key).map_err(Error::BadKey)?;
         let Key { region, len, rights, .. } = key;
@@ -76,7 +81,7 @@ impl<L: Link> Core<L> {
                 return Err(if endpoint.importing { endpoint.block() } else { full });
             }
             None if iface_is_full => {
-                return Err(Error::Limit { limit: &ALL_IMPORTS, value: Table::<Import>::CAPACITY as u64 });
+                return Err(Error::Limit { limit: &ALL_IMPORTS, value: Table::<()>::CAPACITY as u64 });
             }
             None if !key.offers(L::NAME) => self.remember(ep, region, len, rights, Route::Queue),
             // One at a time, which bounds what a peer can make this side hold on to.
@@ -120,12 +125,15 @@ impl<L: Link> Core<L> {
         endpoint.importing = false;
         let route = match (answer, &mut endpoint.conn) {
             (Answer::Granted(grant), Some(conn)) => {
-                let memory = self.link.attach(conn, grant, len, rights == Rights::ReadWrite);
+                let reach = self.link.attach(conn, grant, len, rights == Rights::ReadWrite);
                 // A key from before the region was registered may have been imported meanwhile.
-                if memory.is_err() || endpoint.imports.contains_key(&region) {
+                if reach.is_err() || endpoint.imports.contains_key(&region) {
                     endpoint.owed.push_back(Owed::Release(region));
                 }
-                memory.map(Route::Mapped)
+                reach.map(|reach| match reach {
+                    Reach::Mapped(memory) => Route::Mapped(memory),
+                    Reach::Window(window) => Route::Window(window),
+                })
             }
             (Answer::Failed(error), _) => Err(error),
             _ => Ok(Route::Queue),
@@ -145,8 +153,10 @@ impl<L: Link> Core<L> {
         let Some(endpoint) = self.endpoints.get_mut(ep.0) else { return };
         let Some(&Known::Imported(id)) = endpoint.imports.get(&region) else { return };
         let Some(import) = self.imports.get_mut(id) else { return };
-        if let Route::Mapped(_) = std::mem::replace(&mut import.route, Route::Revoked) {
-            endpoint.owed.push_back(Owed::Release(region));
+        match std::mem::replace(&mut import.route, Route::Revoked) {
+            Route::Window(_) if !endpoint.in_link.is_empty() => endpoint.in_link.then(Sequel::Release(region)),
+            Route::Window(_) | Route::Mapped(_) => endpoint.owed.push_back(Owed::Release(region)),
+            Route::Queue | Route::Revoked => {}
         }
         if import.users == 0 {
             self.imports.remove(id);
@@ -155,7 +165,7 @@ impl<L: Link> Core<L> {
         self.pump(ep);
     }
 
-    fn remember(&mut self, ep: Ep, region: u64, len: u64, rights: Rights, route: Route) -> Id {
+    fn remember(&mut self, ep: Ep, region: u64, len: u64, rights: Rights, route: Route<L::Window>) -> Id {
         let id = self.imports.insert(Import { route, region, len, writable: rights == Rights::ReadWrite, users: 0 });
         self.update(ep, |endpoint| _ = endpoint.imports.insert(region, Known::Imported(id)));
         id

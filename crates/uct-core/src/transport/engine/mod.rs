@@ -1,8 +1,10 @@
 //! The contract, built once for every transport.
 
+mod access;
 mod delegate;
 mod endpoint;
 mod imports;
+mod in_link;
 mod leases;
 mod ordering;
 mod pump;
@@ -77,7 +79,8 @@ impl<D: Driver> Engine<D> {
         if !self.core.process.is_current() {
             return 0;
         }
-        let mut host = Host { core: &mut self.core, keeper: &self.keeper, on };
+        let corked = Corked::new(&mut self.core);
+        let mut host = Host { core: &mut *corked.0, keeper: &self.keeper, on };
         let mut work = self.driver.poll(&mut host);
         if !host.core.todo.is_empty() || host.core.leases.any_retired() {
             work += host.serve_todo(&mut self.driver);
@@ -86,11 +89,39 @@ impl<D: Driver> Engine<D> {
     }
 
     pub fn batch<R>(&mut self, send: impl FnOnce(&mut Sender<'_, D::Link>) -> R) -> R {
-        send(&mut self.sender())
+        let corked = Corked::new(&mut self.core);
+        send(&mut Sender { core: &mut *corked.0, keeper: &self.keeper })
+    }
+
+    /// Both halves, for calls that a transport has beside those of the contract.
+    pub fn halves(&mut self) -> Result<(&mut D, &mut Core<D::Link>)> {
+        self.core.check_process().map(|()| (&mut self.driver, &mut self.core))
+    }
+
+    pub fn driver(&self) -> &D {
+        &self.driver
     }
 
     pub fn arm(&mut self) -> bool {
         !self.core.process.is_current() || (self.core.arm() && self.driver.arm(&mut self.core))
+    }
+}
+
+/// Lets the link gather sends until it is dropped, by a panic too.
+struct Corked<'a, L: Link>(&'a mut Core<L>);
+
+impl<'a, L: Link> Corked<'a, L> {
+    #[inline(always)]
+    fn new(core: &'a mut Core<L>) -> Self {
+        core.link.cork();
+        Self(core)
+    }
+}
+
+impl<L: Link> Drop for Corked<'_, L> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.link.uncork();
     }
 }
 

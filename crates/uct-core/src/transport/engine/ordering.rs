@@ -4,6 +4,7 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use super::Core;
 use super::endpoint::{Endpoint, Gate, Op, Waiter};
+use super::in_link::Sequel;
 use crate::transport::Link;
 use crate::{Completion, Ep, Error, Result, Status, Token};
 
@@ -16,11 +17,28 @@ pub(super) struct FlushAll {
 
 impl<C> Endpoint<C> {
     fn is_flushed(&self) -> bool {
-        self.pending.is_empty() && !self.unsynced
+        self.is_quiet() && !self.unsynced
+    }
+
+    /// Has the link confirm what it has written, so that this counts as an operation under way.
+    fn settle<L: Link<Conn = C>>(&mut self, link: &mut L) {
+        if self.conn.as_mut().is_some_and(|conn| link.settle(conn)) {
+            self.in_link.note_started();
+        }
+    }
+
+    fn start_flush(&mut self, waiter: Waiter) {
+        if self.in_link.is_empty() {
+            self.sync(waiter);
+        } else if self.pending.is_empty() && !self.unsynced {
+            self.in_link.then(Sequel::Flushed(waiter));
+        } else {
+            self.in_link.then(Sequel::Sync(waiter));
+        }
     }
 
     fn fence(&mut self) {
-        if !self.pending.is_empty() {
+        if !self.is_quiet() {
             self.gate |= Gate::FENCED;
         }
         if self.unsynced {
@@ -28,7 +46,7 @@ impl<C> Endpoint<C> {
         }
     }
 
-    fn sync(&mut self, waiter: Waiter) {
+    pub(super) fn sync(&mut self, waiter: Waiter) {
         self.pending.push_back(Op::Sync(waiter));
         self.unsynced = false;
         if self.gate.contains(Gate::FENCED_DIRECT) {
@@ -39,14 +57,16 @@ impl<C> Endpoint<C> {
 
 impl<L: Link> Core<L> {
     pub(super) fn flush(&mut self, ep: Ep, token: Token) -> Result<Status> {
-        let endpoint = self.endpoint(ep)?;
+        self.check_process()?;
+        let endpoint = self.endpoints.get_mut(ep.0).ok_or(Error::StaleEp)?;
         endpoint.pass(Gate::CONNECTING)?;
         fence(SeqCst);
+        endpoint.settle(&mut self.link);
         if endpoint.is_flushed() {
             return endpoint.our_failure.take().map_or(Ok(Status::Done), Err);
         }
         endpoint.check_pending()?;
-        endpoint.sync(Waiter::Flush(token));
+        endpoint.start_flush(Waiter::Flush(token));
         self.pump(ep);
         Ok(Status::Pending)
     }
@@ -55,11 +75,14 @@ impl<L: Link> Core<L> {
         self.check_process()?;
         fence(SeqCst);
         let mut waiting = Vec::new();
-        for (id, endpoint) in self.endpoints.iter_mut().filter(|(_, endpoint)| !endpoint.is_flushed()) {
+        for (id, endpoint) in self.endpoints.iter_mut() {
             if endpoint.check_open().is_ok() {
                 endpoint.check_pending()?;
+                endpoint.settle(&mut self.link);
             }
-            waiting.push(Ep(id));
+            if !endpoint.is_flushed() {
+                waiting.push(Ep(id));
+            }
         }
         let failures = self.endpoints.iter_mut().filter_map(|(_, endpoint)| endpoint.our_failure.take());
         let result = failures.reduce(|first, _| first).map_or(Ok(()), Err);
@@ -69,7 +92,7 @@ impl<L: Link> Core<L> {
         let flush = self.flushes.insert(FlushAll { token, waiting: waiting.len(), result });
         for ep in waiting {
             self.update(ep, |endpoint| match endpoint.check_open() {
-                Ok(()) => endpoint.sync(Waiter::FlushAll(flush)),
+                Ok(()) => endpoint.start_flush(Waiter::FlushAll(flush)),
                 Err(_) => endpoint.closing.flushes.push(flush),
             });
             self.pump(ep);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ucs::racy::Racy;
 
-use super::endpoint::{Gate, Op, Owed};
+use super::endpoint::{Op, Owed};
 use super::wire::{self, Answer};
 use super::{Core, Sender};
 use crate::transport::{Block, InFlight, Keeper, Link, MAX_PENDING};
@@ -176,10 +176,8 @@ impl<L: Link> Core<L> {
         let endpoint = self.endpoint(ep)?;
         let op = endpoint.pending.pop_front().ok_or(UNFIT)?;
         endpoint.sent -= 1;
-        if endpoint.pending.is_empty() {
-            endpoint.gate -= Gate::FENCED;
-        }
-        if !endpoint.gate.contains(Gate::FENCED) || matches!(op, Op::Import { .. }) {
+        endpoint.lift_fence();
+        if matches!(op, Op::Import { .. }) {
             endpoint.unblock();
         }
         self.update(ep, |_| {});

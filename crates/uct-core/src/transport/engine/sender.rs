@@ -6,14 +6,14 @@ use std::sync::atomic::{Ordering::Acquire, fence};
 
 use ucs::racy::{Memory, Racy, RacyMut};
 
-use super::endpoint::{Gate, Op};
+use super::endpoint::Gate;
 use super::imports::Route;
 use super::receive::fill;
 use super::{Core, wire};
 use crate::memory::{readable, writable};
-use crate::transport::{Id, InFlight, Keeper, Link};
+use crate::transport::{Direction, InFlight, Keeper, Link};
 use crate::{
-    Atomic, Attributes, Domain, Ep, Error, Local, Packer, Payload, Posted, Refused, Result, Rights, Rkey,
+    Atomic, Attributes, Domain, Ep, Error, Local, Packer, Payload, Posted, Refused, Result, Rkey,
     Status, Token, Tx,
 };
 
@@ -70,7 +70,7 @@ impl<L: Link> Tx for Sender<'_, L> {
             Some(memory) => {
                 writable(memory, offset, bytes.len()).map(|to| _ = self.core.store(to, bytes.into()))
             }
-            None => self.core.queue_put(rkey.ep, rkey.id, offset, bytes.len(), move |packer| packer.push(bytes)),
+            None => self.core.put_copy(rkey.ep, rkey.id, offset, bytes.len(), move |packer| packer.push(bytes)),
         }
     }
 
@@ -84,7 +84,7 @@ impl<L: Link> Tx for Sender<'_, L> {
     ) -> Result<()> {
         match self.core.mapped(rkey) {
             Some(memory) => Packer::fill(writable(memory, offset, max_len)?, pack).map(drop),
-            None => self.core.queue_put(rkey.ep, rkey.id, offset, max_len, pack),
+            None => self.core.put_copy(rkey.ep, rkey.id, offset, max_len, pack),
         }
     }
 
@@ -93,8 +93,7 @@ impl<L: Link> Tx for Sender<'_, L> {
         let mut source = InFlight::new(source, false, self.core.attributes.max_spans)?;
         let len = source.left();
         let Some(memory) = self.core.mapped(rkey) else {
-            let op = |region, source| Op::Put { token, region, offset, source };
-            return self.core.post_zcopy(rkey, offset, Rights::ReadWrite, source, op);
+            return self.core.transfer((rkey.ep, rkey.id), offset, Direction::Put, source, token);
         };
         let copied = writable(memory, offset, len).map(|mut to| {
             source
@@ -113,12 +112,7 @@ impl<L: Link> Tx for Sender<'_, L> {
         unpack: impl FnOnce(Payload<'_>),
     ) -> Result<Status> {
         let Some(memory) = self.core.mapped(rkey) else {
-            let region = self.core.queued(rkey.ep, rkey.id, offset, len, Rights::Read)?;
-            check_len::<L>(len)?;
-            return self
-                .core
-                .post(rkey.ep, Op::GetPayload { token, region, offset, len })
-                .map(|()| Status::Pending);
+            return self.core.get_copy((rkey.ep, rkey.id), offset, len, token, self.keeper, unpack);
         };
         unpack(Payload::new(readable(memory, offset, len)?, self.keeper));
         fence(Acquire);
@@ -129,8 +123,7 @@ impl<L: Link> Tx for Sender<'_, L> {
     fn get_zcopy(&mut self, rkey: Rkey, offset: u64, sink: Local, token: Token) -> Result<Posted, Refused> {
         let mut sink = InFlight::new(sink, true, self.core.attributes.max_spans)?;
         let Some(memory) = self.core.mapped(rkey) else {
-            let op = |region, sink| Op::Get { token, region, offset, sink };
-            return self.core.post_zcopy(rkey, offset, Rights::Read, sink, op);
+            return self.core.transfer((rkey.ep, rkey.id), offset, Direction::Get, sink, token);
         };
         let copied = readable(memory, offset, sink.left()).map(|bytes| fill(&mut sink, bytes));
         fence(Acquire);
@@ -141,8 +134,7 @@ impl<L: Link> Tx for Sender<'_, L> {
     fn atomic(&mut self, rkey: Rkey, offset: u64, op: impl Into<Atomic>) -> Result<()> {
         let op = op.into();
         let Some(memory) = self.core.mapped(rkey) else {
-            let request = self.core.atomic_request(rkey, offset, op)?;
-            return self.core.send(rkey.ep, wire::ATOMIC, &request, 0, |_| {});
+            return self.core.apply(rkey.ep, rkey.id, offset, op, None).map(drop);
         };
         op.apply(writable(memory, offset, op.width())?).map(drop)
     }
@@ -157,8 +149,7 @@ impl<L: Link> Tx for Sender<'_, L> {
     ) -> Result<Option<u64>> {
         let op = op.into();
         let Some(memory) = self.core.mapped(rkey) else {
-            let request = self.core.atomic_request(rkey, offset, op)?;
-            return self.core.post(rkey.ep, Op::Fetch { token, request }).map(|()| None);
+            return self.core.apply(rkey.ep, rkey.id, offset, op, Some(token));
         };
         op.apply(writable(memory, offset, op.width())?).map(Some)
     }
@@ -195,7 +186,7 @@ impl<L: Link> Tx for Sender<'_, L> {
 impl<L: Link> Core<L> {
     /// Sends one record that is not answered: `header`, and then what `pack` writes.
     #[inline(always)]
-    fn send(
+    pub(super) fn send(
         &mut self,
         ep: Ep,
         tag: u16,
@@ -232,7 +223,7 @@ impl<L: Link> Core<L> {
     }
 
     #[cold]
-    fn link_refused(&mut self, ep: Ep, error: Error) -> Error {
+    pub(super) fn link_refused(&mut self, ep: Ep, error: Error) -> Error {
         self.update(ep, |endpoint| match error {
             Error::WouldBlock => (endpoint.blocked, endpoint.stalled) = (true, true),
             Error::Protocol(_) | Error::PeerDied => endpoint.end(Err(error)),
@@ -253,78 +244,9 @@ impl<L: Link> Core<L> {
         if bytes.len() < self.stream_from { to.copy_from(bytes) } else { to.stream_from(bytes) }
     }
 
-    /// Checks an access for which [`mapped`](Self::mapped) found nothing, and returns the region's id.
-    /// A whole key would be passed in memory, and so be copied there on the fast path too.
-    #[inline(never)]
-    fn queued(&mut self, ep: Ep, id: Id, offset: u64, len: usize, needs: Rights) -> Result<u64> {
-        self.check_process()?;
-        let import = self.imports.get(id).ok_or(Error::StaleRkey)?;
-        import.check(offset, len, needs)?;
-        if matches!(import.route, Route::Queue) {
-            Ok(import.region)
-        } else {
-            Err(self.refuse_direct(ep))
-        }
-    }
-
-    #[inline(never)]
-    fn queue_put(
-        &mut self,
-        ep: Ep,
-        id: Id,
-        offset: u64,
-        len: usize,
-        pack: impl FnOnce(&mut Packer<'_>),
-    ) -> Result<()> {
-        let region = self.queued(ep, id, offset, len, Rights::ReadWrite)?;
-        self.send(ep, wire::PUT, &[region, offset], len, pack)
-    }
-
-    #[inline(always)]
-    fn atomic_request(&mut self, rkey: Rkey, offset: u64, op: Atomic) -> Result<[u64; 5]> {
-        let region = self.queued(rkey.ep, rkey.id, offset, op.width(), Rights::ReadWrite)?;
-        if !offset.is_multiple_of(op.width() as u64) {
-            return Err(Error::Misaligned);
-        }
-        Ok(wire::encode_atomic(region, offset, op))
-    }
-
-    fn check_post(&mut self, ep: Ep) -> Result<()> {
-        let endpoint = self.endpoint(ep)?;
-        endpoint.pass(Gate::QUEUE).and_then(|()| endpoint.check_pending())
-    }
-
-    fn post(&mut self, ep: Ep, op: Op) -> Result<()> {
-        self.check_post(ep)?;
-        self.enqueue(ep, op);
-        Ok(())
-    }
-
-    fn post_zcopy(
-        &mut self,
-        rkey: Rkey,
-        offset: u64,
-        needs: Rights,
-        local: InFlight,
-        op: impl FnOnce(u64, InFlight) -> Op,
-    ) -> Result<Posted, Refused> {
-        let region = self.queued(rkey.ep, rkey.id, offset, local.left(), needs);
-        match region.and_then(|region| self.check_post(rkey.ep).map(|()| region)) {
-            Ok(region) => self.enqueue(rkey.ep, op(region, local)),
-            Err(error) => return Err(local.refuse(error)),
-        }
-        Ok(Posted::Pending)
-    }
-
-    fn enqueue(&mut self, ep: Ep, op: Op) {
-        if let Some(endpoint) = self.endpoints.get_mut(ep.0) {
-            endpoint.pending.push_back(op);
-        }
-        self.pump(ep);
-    }
 }
 
-fn check_len<L: Link>(len: usize) -> Result<()> {
+pub(super) fn check_len<L: Link>(len: usize) -> Result<()> {
     if len <= L::MAX_MESSAGE { Ok(()) } else { Err(Error::TooLarge { size: len, limit: L::MAX_MESSAGE }) }
 }
 

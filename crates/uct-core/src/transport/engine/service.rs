@@ -35,6 +35,9 @@ impl<L: Link, H: Handler<L>> Host<'_, L, H> {
         if self.core.take_due(ep, Due::RESUME) {
             driver.resume(ep);
         }
+        while let Some(completion) = self.core.next_sequel(ep) {
+            self.emit(Event::Completed(completion));
+        }
         self.core.pump(ep);
         if self.core.take_due(ep, Due::WRITABLE) && self.core.is_open(ep) {
             self.emit(Event::Writable(ep));
@@ -85,12 +88,16 @@ impl<L: Link> Core<L> {
     fn abandon_next(&mut self, ep: Ep, outcome: Result<()>) -> Option<Completion<'static>> {
         loop {
             let endpoint = self.endpoints.get_mut(ep.0)?;
-            let completion = match endpoint.pending.pop_front() {
-                Some(op) => self.finish(ep, op, outcome.and(Err(Error::Closed))),
-                None => {
-                    let flush = endpoint.closing.flushes.pop()?;
-                    self.synced(ep, Waiter::FlushAll(flush), outcome)
-                }
+            let error = outcome.err().unwrap_or(Error::Closed);
+            let completion = if let Some(done) = endpoint.conn.as_mut().and_then(|it| self.link.abandon(it, error)) {
+                Some(done)
+            } else if let Some(op) = endpoint.pending.pop_front() {
+                self.finish(ep, op, Err(error))
+            } else if let Some(waiter) = endpoint.in_link.abandon_flush() {
+                self.synced(ep, waiter, Err(error))
+            } else {
+                let flush = endpoint.closing.flushes.pop()?;
+                self.synced(ep, Waiter::FlushAll(flush), outcome)
             };
             if completion.is_some() {
                 return completion;

@@ -26,7 +26,7 @@ pub struct Core<L: Link> {
     pub link: L,
     pub(super) process: Process,
     pub(super) endpoints: Table<Endpoint<L::Conn>>,
-    pub(super) imports: Table<Import>,
+    pub(super) imports: Table<Import<L::Window>>,
     /// The endpoints that are due or stalled.
     pub(super) todo: VecDeque<Ep>,
     pub(super) leases: Leases,
@@ -99,7 +99,7 @@ impl<L: Link> Core<L> {
     /// Ends `ep`, whose peer is gone and whose records have all been delivered.
     pub fn hang_up(&mut self, ep: Ep) {
         self.update(ep, |endpoint| {
-            let closed = endpoint.closing.received && endpoint.pending.is_empty();
+            let closed = endpoint.closing.received && endpoint.is_quiet();
             endpoint.end(if closed { Ok(()) } else { Err(Error::PeerDied) });
         });
     }
@@ -134,7 +134,11 @@ impl<L: Link> Core<L> {
         let Some(endpoint) = self.endpoints.get_mut(ep.0) else { return };
         change(endpoint);
         if endpoint.has_closed() {
-            endpoint.end(Ok(()));
+            if endpoint.conn.as_mut().is_none_or(|conn| self.link.is_drained(conn)) {
+                endpoint.end(Ok(()));
+            } else {
+                endpoint.stalled = true;
+            }
         }
         if !endpoint.listed && (endpoint.stalled || endpoint.is_due()) {
             endpoint.listed = true;
