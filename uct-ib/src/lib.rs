@@ -1,1 +1,4 @@
 //! A registration cache, and RDMA through verbs.
+
+pub mod settings;
+mod verbs;
