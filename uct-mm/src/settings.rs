@@ -18,7 +18,7 @@ pub static RING_BUDGET: Setting<Size> = Setting::new(
 pub static SOCKET_DIR: Setting<String> = Setting::new(
     "SOCKET_DIR",
     "",
-    "A directory shared with peers in other network namespaces, which abstract sockets do not reach",
+    "A directory of this host alone, shared with peers in other network namespaces, which abstract sockets do not reach",
 );
 
 pub(crate) static OWN: &[&dyn Entry] = &[&RING_MAX, &RING_BUDGET, &SOCKET_DIR];

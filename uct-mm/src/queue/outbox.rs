@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use ucs::racy::{Memory, RacyMut};
-use uct_core::transport::{Block, Grant, Link};
+use ucs::racy::RacyMut;
+use uct_core::transport::{Block, Grant, Link, Reach};
 use uct_core::{Error, Result};
 
 use super::Line;
@@ -53,6 +53,7 @@ impl<B: Backend> Link for Outbox<B> {
     const NAME: &'static str = B::NAME;
     const DELIVERS_ON_SEND: bool = true;
     type Conn = Outlet;
+    type Window = std::convert::Infallible;
 
     #[inline(always)]
     fn send(
@@ -87,10 +88,10 @@ impl<B: Backend> Link for Outbox<B> {
         self.backend.grant(&mut outlet.line, block)
     }
 
-    fn attach(&mut self, outlet: &mut Outlet, grant: Grant, len: u64, writable: bool) -> Result<Memory> {
+    fn attach(&mut self, outlet: &mut Outlet, grant: Grant, len: u64, writable: bool) -> Result<Reach<Self::Window>> {
         let len =
             usize::try_from(len).map_err(|_| Error::TooLarge { size: usize::MAX, limit: usize::MAX })?;
-        self.backend.attach(&mut outlet.line, grant, len, writable)
+        self.backend.attach(&mut outlet.line, grant, len, writable).map(Reach::Mapped)
     }
 }
 

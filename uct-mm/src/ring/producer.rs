@@ -64,7 +64,7 @@ pub(crate) struct Producer {
     arrival: u64,
     /// The sum of the sizes of the areas that it has left, until the consumer has left them too.
     left_behind: usize,
-    /// The system has refused it more memory.
+    /// The system has refused it more memory in this lap.
     stunted: bool,
     /// The position when it was last asked to shrink.
     last_seen: u64,
@@ -206,6 +206,7 @@ impl Producer {
         let (offset, to_end) = (self.cursor.offset, self.cursor.end() - self.cursor.offset);
         if needed > to_end && to_end + needed <= self.free() {
             self.cursor.wrap();
+            self.stunted = false;
             self.publish_marker(offset, Header::WRAP);
         }
         self.stop = self.cursor.end().min(self.cursor.offset + self.free());
@@ -252,7 +253,6 @@ impl Producer {
         let idle = std::mem::replace(&mut self.last_seen, position) == position;
         self.collect_credit(budget)?;
         let drained = self.left_behind == 0 && self.free() > size / 4 * 3;
-        self.stunted = false;
         Ok(idle && drained && size > MIN_SIZE && self.move_to(MIN_SIZE, budget).is_ok())
     }
 

@@ -40,10 +40,12 @@ pub enum Signal {
         /// For [`Core::establish`].
         peer_process: u64,
     },
-    /// The endpoint's socket has bytes, or has hung up.
+    /// The endpoint's socket has bytes, has hung up, or has the room that was [asked for](Switchboard::watch_room).
     Readable(Ep),
     /// The peer's process has ended, although something else may hold its socket open.
     Died(Ep),
+    /// An fd given to [`Switchboard::watch`] is readable.
+    Device,
 }
 
 /// The sockets of one iface, and its one fd. It knows nothing of what is said after the greeting.
@@ -150,6 +152,7 @@ impl Switchboard {
             work += 1;
             match source {
                 Source::Timer => work -= 1,
+                Source::Device => signals.push(Signal::Device),
                 Source::Listener(index) => self.accept(core, index, signals),
                 Source::Caller(index) => self.hear_caller(core, index, signals),
                 Source::Dial(index) => self.hear_callee(core, index, signals),
@@ -180,6 +183,27 @@ impl Switchboard {
         self.pace.poll_next_time();
         if let Some(time) = time.into_iter().chain(self.next_deadline).min() {
             self.poller.wake_at(time);
+        }
+    }
+
+    /// Has `fd` wake the iface's own.
+    ///
+    /// # Errors
+    /// If the system refuses.
+    pub fn watch(&mut self, fd: impl AsFd) -> Result<()> {
+        self.poller.add(fd, Source::Device, EventFlags::IN)
+    }
+
+    /// Undoes [`watch`](Self::watch).
+    pub fn unwatch(&mut self, fd: impl AsFd) {
+        self.poller.remove(fd);
+    }
+
+    /// Whether the socket of `ep` also signals while it has room to write.
+    pub fn watch_room(&mut self, ep: Ep, wanted: bool) {
+        if let Some(Some(Line { state: State::Open { socket, .. }, .. })) = self.lines.get(ep.index()) {
+            let flags = if wanted { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
+            self.poller.change(socket, Source::Socket(ep.index()), flags);
         }
     }
 

@@ -22,6 +22,7 @@ pub(super) enum Source {
     Dial(usize),
     Socket(usize),
     Process(usize),
+    Device,
 }
 
 impl Source {
@@ -33,6 +34,7 @@ impl Source {
             Self::Dial(index) => (3, index),
             Self::Socket(index) => (4, index),
             Self::Process(index) => (5, index),
+            Self::Device => (6, 0),
         };
         EventData::new_u64((index as u64) << 8 | kind)
     }
@@ -45,7 +47,8 @@ impl Source {
             2 => Self::Caller(index),
             3 => Self::Dial(index),
             4 => Self::Socket(index),
-            _ => Self::Process(index),
+            5 => Self::Process(index),
+            _ => Self::Device,
         }
     }
 }
