@@ -171,7 +171,7 @@ pub trait Tx {
 
 /// One thread's access to one transport.
 ///
-/// Dropping it closes its endpoints without waiting: their peers get all its messages and then
+/// Dropping it closes its endpoints without their peers' `progress`: their peers get all its messages and then
 /// [`Event::Closed`], or [`Event::Failed`] if operations were left unfinished or the thread is panicking.
 #[doc(alias = "uct_iface_h")]
 pub trait Iface: Tx + AsFd + Send + 'static {
@@ -263,12 +263,24 @@ pub struct Device {
     pub name: String,
     /// What it can do, or why it is unusable and the remedy.
     pub attributes: Result<Attributes, SetupError>,
+    /// What the transport chose or found for it, such as its address: labels and values for people to read.
+    pub details: Vec<(&'static str, String)>,
 }
 
 impl Device {
+    /// For transports: one that is known not to work.
+    pub fn unusable<T: Transport>(name: &str, why: SetupError) -> Self {
+        Self { transport: T::NAME, name: name.to_owned(), attributes: Err(why) }
+    }
+
+    /// For transports: one that is known to be of no use.
+    pub fn unusable<T: Transport>(name: &str, why: SetupError) -> Self {
+        Self { transport: T::NAME, name: name.to_owned(), attributes: Err(why), details: Vec::new() }
+    }
+
     /// For transports: finds out by opening it.
     pub fn probe<T: Transport>(name: &str, settings: &Settings) -> Self {
         let attributes = T::open(Some(name), settings).map(|iface| iface.attributes().clone());
-        Self { transport: T::NAME, name: name.to_owned(), attributes }
+        Self { transport: T::NAME, name: name.to_owned(), attributes, details: Vec::new() }
     }
 }

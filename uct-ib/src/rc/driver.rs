@@ -1,0 +1,351 @@
+//! The life of each endpoint, and of the iface's hold on the device.
+
+use std::collections::{BTreeSet, HashMap};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use uct_core::transport::{Core, Driver, Engine, Handler, Host, Link, Network, Signal, Switchboard};
+use uct_core::{Attributes, Ep, Error, Features, Result, Settings, SetupError};
+
+use super::inbox::{Inbox, Inlet};
+use super::outbox::Outbox;
+use super::pairing::Pairing;
+use super::side_channel::{Frame, SideChannel};
+use crate::domain::VerbsDomain;
+use crate::settings::{RC_RECEIVE_BUFFERS, RC_SEND_BUFFERS};
+use crate::verbs::Atomics;
+
+/// The most work that the device holds for all endpoints together.
+const MAX_WORK: usize = 4096;
+/// How long dropping an iface waits for the peers' devices to acknowledge its last messages.
+const LINGER: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+struct Peer {
+    ep: Ep,
+    pairing: Pairing,
+    /// Until the endpoint is established.
+    process: Option<u64>,
+    /// The key of its entry in [`Inbox::by_qp`].
+    qp_number: Option<u32>,
+    awaits_room: bool,
+}
+
+/// The [`Driver`] of `rc`.
+#[derive(Debug)]
+pub struct Adapter {
+    inbox: Inbox,
+    peers: HashMap<usize, Peer>,
+    /// Those that every `progress` looks at: they drain, catch up, or are about to end.
+    busy: BTreeSet<usize>,
+    /// Those that wait for the side channel. An idle one has the kernel's keepalive; these need a look.
+    pairing_up: BTreeSet<usize>,
+    board: Switchboard,
+    signals: Vec<Signal>,
+    network: Network,
+    next_check: Instant,
+    address: Vec<u8>,
+    max_work: usize,
+    suspending: bool,
+    linger_until: Option<Instant>,
+    pub(super) domain: Arc<VerbsDomain>,
+}
+
+impl Adapter {
+    pub(super) fn open(device: Option<&str>, settings: &Settings) -> Result<Engine<Self>, SetupError> {
+        let domain = VerbsDomain::open(device, settings)?;
+        let port = domain.port();
+        let failed = |error| SetupError::new(format!("open rc on {}", port.name), error);
+        let buffers = settings.get(&RC_RECEIVE_BUFFERS).0.min(port.max_srq_wr / 2).min(port.max_cqe / 4);
+        let max_work = MAX_WORK.min(port.max_cqe / 2);
+        let inbox = Inbox::new(&domain, buffers).map_err(failed)?;
+        let outbox = Outbox::new(domain.clone(), max_work, settings.get(&RC_SEND_BUFFERS).0).map_err(failed)?;
+        let (network, listeners) = Network::listen(None, settings)?;
+        let board = Switchboard::new(listeners, settings).map_err(failed)?;
+
+        let features = Features::INTER_PROCESS | Features::INTER_HOST | Features::ONE_SIDED_RMA;
+        let atomics = match port.atomics {
+            Atomics::None => Features::CPU_ATOMICS,
+            Atomics::Device => Features::DEVICE_ATOMICS,
+            Atomics::Global => Features::DEVICE_ATOMICS | Features::CPU_ATOMICS,
+        };
+        let mut attributes = Attributes::new(Outbox::NAME, &*port.name, features | atomics, Outbox::MAX_MESSAGE);
+        attributes.failure_deadline = network.failure_deadline();
+        let mut adapter = Self {
+            inbox,
+            peers: HashMap::new(),
+            busy: BTreeSet::new(),
+            pairing_up: BTreeSet::new(),
+            address: network.address(Outbox::NAME, board.identity()),
+            board,
+            signals: Vec::new(),
+            next_check: Instant::now() + network.check_interval(),
+            network,
+            max_work,
+            suspending: false,
+            linger_until: None,
+            domain: domain.clone(),
+        };
+        adapter.start().map_err(failed)?;
+        Ok(Engine::new(outbox, adapter, attributes, domain, settings))
+    }
+
+    fn start(&mut self) -> Result<()> {
+        let cq = self.inbox.start(&self.domain, self.max_work)?;
+        self.board.watch(&*cq)
+    }
+
+    pub(super) fn suspend(&mut self, core: &mut Core<Outbox>) -> Result<()> {
+        if !std::mem::replace(&mut self.suspending, true) {
+            self.advance_all(core);
+        }
+        if core.link.outlets.iter().any(|outlet| outlet.queue.qp.is_some()) {
+            return Err(Error::WouldBlock);
+        }
+        self.release(&mut core.link)
+    }
+
+    fn release(&mut self, outbox: &mut Outbox) -> Result<()> {
+        self.inbox.device.iter().for_each(|device| self.board.unwatch(&*device.cq));
+        self.inbox.stop();
+        outbox.slots.unpin();
+        outbox.epoch = outbox.epoch.wrapping_add(1);
+        if self.domain.pd().is_some() { self.domain.suspend() } else { Ok(()) }
+    }
+
+    pub(super) fn restore(&mut self, core: &mut Core<Outbox>) -> Result<()> {
+        if self.inbox.device.is_none() {
+            let outbox = &mut core.link;
+            let restored = self.domain.resume().and_then(|()| {
+                outbox.slots.pin(&self.domain)?;
+                self.inbox.pin(&self.domain)?;
+                self.start()
+            });
+            restored.inspect_err(|_| _ = self.release(outbox))?;
+        }
+        self.suspending = false;
+        self.advance_all(core);
+        Ok(())
+    }
+
+    fn advance_all(&mut self, core: &mut Core<Outbox>) {
+        for index in self.peers.keys().copied().collect::<Vec<_>>() {
+            self.advance(core, index);
+        }
+    }
+
+    fn advance(&mut self, core: &mut Core<Outbox>, index: usize) {
+        let (Some(peer), Some(Some(inlet))) = (self.peers.get_mut(&index), self.inbox.inlets.get(index)) else {
+            return;
+        };
+        if inlet.fault.is_some() {
+            // Its last records are in the completion queue by the time that it is ended.
+            return;
+        }
+        let device = self.inbox.device.as_ref().filter(|_| !self.suspending);
+        if let Err(error) = peer.pairing.advance(&mut core.link, index, device, inlet.received) {
+            tracing::warn!(%error, "an rc connection could not be set up");
+            peer.pairing.side.say(Frame::Refusal);
+            core.end(peer.ep, Err(error));
+        }
+        let qp_number = core.link.outlets[index].queue.qp.as_ref().map(|qp| qp.number());
+        if let Some(old) = std::mem::replace(&mut peer.qp_number, qp_number) {
+            self.inbox.by_qp.remove(&old);
+        }
+        self.inbox.by_qp.extend(qp_number.map(|number| (number, index)));
+        let awaits_room = !peer.pairing.side.flush();
+        if std::mem::replace(&mut peer.awaits_room, awaits_room) != awaits_room {
+            self.board.watch_room(peer.ep, awaits_room);
+        }
+        if peer.pairing.is_up() {
+            self.pairing_up.remove(&index);
+        } else {
+            self.pairing_up.insert(index);
+        }
+        if peer.pairing.is_draining() {
+            self.busy.insert(index);
+        }
+        if let Some(process) = peer.process.take_if(|_| peer.pairing.has_been_up()) {
+            core.establish(peer.ep, process, index);
+        }
+    }
+
+    /// All that takes a system call.
+    #[inline(never)]
+    fn tend(&mut self, core: &mut Core<Outbox>) -> usize {
+        let mut signals = std::mem::take(&mut self.signals);
+        let mut work = self.board.poll(core, &mut signals);
+        for signal in signals.drain(..) {
+            match signal {
+                Signal::Opened { ep, socket, peer_process } => {
+                    self.network.tune(socket.as_fd());
+                    self.add(core, ep, SideChannel::new(socket), peer_process);
+                }
+                Signal::Readable(ep) => self.hear(core, ep),
+                Signal::Died(ep) => self.mourn(ep),
+                Signal::Device => {
+                    self.inbox.device.iter().for_each(|device| device.cq.clear_events());
+                    work -= 1;
+                }
+                _ => {}
+            }
+        }
+        self.signals = signals;
+        if Instant::now() >= self.next_check {
+            self.next_check = Instant::now() + self.network.check_interval();
+            let waiting = self.pairing_up.iter().filter_map(|index| self.peers.get(index));
+            let lost = waiting.filter(|peer| self.network.is_lost(peer.pairing.side.as_fd()));
+            lost.map(|peer| peer.ep).collect::<Vec<_>>().into_iter().for_each(|ep| self.mourn(ep));
+        }
+        work
+    }
+
+    fn add(&mut self, core: &mut Core<Outbox>, ep: Ep, side: SideChannel, process: u64) {
+        let (index, pairing) = (ep.index(), Pairing::new(side));
+        core.link.add(index);
+        if self.inbox.inlets.len() <= index {
+            self.inbox.inlets.resize_with(index + 1, || None);
+        }
+        self.inbox.inlets[index] = Some(Inlet { ep, received: 0, backlog: [].into(), held: true, fault: None });
+        self.peers.insert(index, Peer { ep, pairing, process: Some(process), qp_number: None, awaits_room: false });
+        self.advance(core, index);
+    }
+
+    fn hear(&mut self, core: &mut Core<Outbox>, ep: Ep) {
+        let index = ep.index();
+        let Some(peer) = self.peers.get_mut(&index) else { return };
+        match peer.pairing.listen(&mut core.link.outlets[index].new_keys) {
+            Ok(is_there) => {
+                self.advance(core, index);
+                self.board.hurry();
+                if !is_there {
+                    self.mourn(ep);
+                }
+            }
+            Err(error) => core.end(ep, Err(error)),
+        }
+    }
+
+    fn mourn(&mut self, ep: Ep) {
+        self.board.mute(ep);
+        if self.peers.contains_key(&ep.index()) {
+            self.inbox.note_fault(ep.index(), Error::PeerDied);
+        }
+    }
+
+    /// Looks at each busy endpoint. One with a fault ends only if the completion queue `was_emptied` since.
+    #[inline(never)]
+    fn serve_busy(&mut self, host: &mut Host<'_, Outbox, impl Handler<Outbox>>, was_emptied: bool) -> usize {
+        let (mut work, mut from) = (0, 0);
+        while let Some(&index) = self.busy.range(from..).next() {
+            from = index + 1;
+            work += self.inbox.inlets[index].as_mut().map_or(0, |inlet| inlet.catch_up(host));
+            self.busy.remove(&index);
+            self.advance(host.core, index);
+            let (Some(inlet), Some(peer)) = (&self.inbox.inlets[index], self.peers.get_mut(&index)) else { continue };
+            match inlet.fault {
+                Some(_) if !was_emptied || self.inbox.troubled.contains(&index) => _ = self.busy.insert(index),
+                Some(fault) if !inlet.held || peer.process.is_some() => {
+                    let _ = peer.pairing.listen(&mut host.core.link.outlets[index].new_keys);
+                    match fault {
+                        _ if peer.pairing.goodbye == Some(inlet.received) => host.core.end(inlet.ep, Ok(())),
+                        Error::PeerDied => host.core.hang_up(inlet.ep),
+                        fault => host.core.end(inlet.ep, Err(fault)),
+                    }
+                    work += 1;
+                }
+                _ => {}
+            }
+        }
+        work
+    }
+
+    /// Says goodbye if the peer's device acknowledges all that was sent in time.
+    fn take_leave(&mut self, outbox: &mut Outbox, index: usize, side: &mut SideChannel) {
+        let deadline = *self.linger_until.get_or_insert_with(|| Instant::now() + LINGER);
+        while !outbox.drain(index) {
+            self.inbox.poll_sends(outbox);
+            outbox.post();
+            if Instant::now() > deadline || self.inbox.inlets[index].as_ref().is_none_or(|it| it.fault.is_some()) {
+                return;
+            }
+            std::thread::yield_now();
+        }
+        side.say(Frame::Goodbye { sends: outbox.outlets[index].sends });
+        side.flush();
+    }
+}
+
+impl Driver for Adapter {
+    type Link = Outbox;
+
+    fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    fn connect(&mut self, core: &mut Core<Outbox>, address: &[u8]) -> Result<Ep> {
+        let (peer, routes) = self.network.routes(Outbox::NAME, address)?;
+        self.board.connect(core, peer, routes)
+    }
+
+    fn poll(&mut self, host: &mut Host<'_, Outbox, impl Handler<Outbox>>) -> usize {
+        let mut work = if self.board.is_due() { self.tend(host.core) } else { 0 };
+        while let Some(index) = host.core.link.failed.pop() {
+            host.core.link.outlets[index].failure.into_iter().for_each(|it| self.inbox.note_fault(index, it));
+        }
+        self.busy.extend(self.inbox.troubled.drain(..));
+        let (completions, was_emptied) = self.inbox.poll(host).unwrap_or_else(|error| {
+            self.peers.values().for_each(|peer| host.core.end(peer.ep, Err(error)));
+            (0, false)
+        });
+        work += completions;
+        if self.busy.is_empty() { work } else { work + self.serve_busy(host, was_emptied) }
+    }
+
+    fn resume(&mut self, ep: Ep) {
+        if let Some(Some(inlet)) = self.inbox.inlets.get_mut(ep.index()) {
+            inlet.held = false;
+            if !inlet.backlog.is_empty() || inlet.fault.is_some() {
+                self.busy.insert(ep.index());
+            }
+        }
+    }
+
+    fn detach(&mut self, outbox: &mut Outbox, ep: Ep, _conn: Option<usize>) {
+        let index = ep.index();
+        if let Some(mut peer) = self.peers.remove(&index) {
+            if outbox.outlets[index].says_goodbye {
+                self.take_leave(outbox, index, &mut peer.pairing.side);
+            }
+            outbox.remove(index);
+            peer.qp_number.and_then(|number| self.inbox.by_qp.remove(&number));
+            self.inbox.inlets[index] = None;
+            self.busy.remove(&index);
+            self.pairing_up.remove(&index);
+        }
+        self.board.forget(ep);
+    }
+
+    fn arm(&mut self, core: &mut Core<Outbox>) -> bool {
+        let has_work = |&index: &usize| {
+            let inlet = self.inbox.inlets[index].as_ref();
+            inlet.is_some_and(|inlet| inlet.fault.is_some() || (!inlet.held && !inlet.backlog.is_empty()))
+        };
+        if self.busy.iter().any(has_work) || !self.inbox.troubled.is_empty() || !core.link.failed.is_empty() {
+            return false;
+        }
+        let armed = self.inbox.device.as_ref().is_none_or(|device| device.cq.arm().is_ok());
+        if !armed || self.inbox.refill(&mut core.link) != Ok(false) {
+            return false;
+        }
+        self.board.arm((!self.pairing_up.is_empty()).then_some(self.next_check));
+        true
+    }
+}
+
+impl AsFd for Adapter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.board.as_fd()
+    }
+}

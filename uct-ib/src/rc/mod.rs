@@ -1,0 +1,85 @@
+//! The `rc` transport: a reliable connected queue pair to each peer, set up over TCP.
+
+mod driver;
+mod inbox;
+mod outbox;
+mod pairing;
+mod send_queue;
+mod side_channel;
+mod slots;
+mod window;
+
+use ucs::settings::Entry;
+use uct_core::transport::Link;
+use uct_core::{Device, Result, Settings, SetupError, Transport};
+
+use self::driver::Adapter;
+use self::outbox::Outbox;
+use crate::domain::VerbsDomain;
+use crate::verbs::Port;
+
+uct_core::engine_iface! {
+    /// The `rc` transport: InfiniBand and RoCE through verbs.
+    ///
+    /// The device does puts, gets, and 64-bit add and compare-swap on registered regions. Memory that cannot be
+    /// pinned is copied through the message queue.
+    ///
+    /// ```no_run
+    /// use uct_core::{IfaceExt, Settings, Transport};
+    /// use uct_ib::Rc;
+    ///
+    /// let mut iface = Rc::open(None, &Settings::default())?;
+    /// iface.retry(Rc::suspend, |_, _| {})?;
+    /// // The process holds no verbs resource now, and can be checkpointed.
+    /// iface.restore()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub struct Rc(Adapter);
+}
+
+impl Transport for Rc {
+    const NAME: &'static str = Outbox::NAME;
+
+    fn settings() -> &'static [&'static dyn Entry] {
+        crate::settings::OWN
+    }
+
+    fn devices(settings: &Settings) -> Vec<Device> {
+        let probe = |(name, port): (String, Result<Port, SetupError>)| match port {
+            Ok(_) => Device::probe::<Self>(&name, settings),
+            Err(why) => Device::unusable::<Self>(&name, why),
+        };
+        Port::all(settings).into_iter().map(probe).collect()
+    }
+
+    fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError> {
+        Adapter::open(device, settings).map(Self)
+    }
+}
+
+impl Rc {
+    /// Lets all that is under way finish, on both sides of every endpoint, and releases every verbs resource.
+    ///
+    /// The endpoints stay. Until [`restore`](Self::restore), both sides' sends give `WouldBlock`; messages that
+    /// have arrived are still delivered.
+    ///
+    /// # Errors
+    /// [`Error::WouldBlock`](uct_core::Error::WouldBlock) until it is done, which takes `progress` by this
+    /// side and by each peer: [retry](uct_core::IfaceExt::retry) it.
+    pub fn suspend(&mut self) -> Result<()> {
+        self.0.halves().and_then(|(adapter, core)| adapter.suspend(core))
+    }
+
+    /// Undoes [`suspend`](Self::suspend), finished or not. Imported keys stay valid on both sides, and each
+    /// endpoint becomes writable once both have progressed.
+    ///
+    /// # Errors
+    /// If the device cannot be opened or memory not be pinned. The iface is then still suspended.
+    pub fn restore(&mut self) -> Result<()> {
+        self.0.halves().and_then(|(adapter, core)| adapter.restore(core))
+    }
+
+    pub(crate) fn verbs_domain(&self) -> &VerbsDomain {
+        &self.0.driver().domain
+    }
+}

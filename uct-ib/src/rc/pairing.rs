@@ -1,0 +1,183 @@
+//! Brings an endpoint's queue pair up, and down and up again around a suspension.
+//!
+//! Each side sends its address, and says that it is ready once it has connected to the other's. To suspend,
+//! each lets its work complete and says how many sends that made; with all of those received, the queue pair can
+//! go, and the next round begins.
+
+use std::collections::HashMap;
+
+use uct_core::{Error, Result};
+
+use super::inbox::Device;
+use super::outbox::Outbox;
+use super::send_queue::DEPTH;
+use super::side_channel::{Frame, Heard, SideChannel};
+use crate::verbs::{Qp, QpAddress};
+
+/// Frames from one peer in one `progress`.
+const MAX_FRAMES: usize = 256;
+/// Above what a peer can have granted at once, unless `UCT_MAX_IMPORTS` is raised sixteenfold.
+const MAX_NEW_KEYS: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Unconnected,
+    /// We have said that we are ready, so the peer may be sending.
+    Connected,
+    Up,
+    Draining,
+    Quiet,
+}
+
+#[derive(Debug)]
+pub(super) struct Pairing {
+    pub(super) side: SideChannel,
+    phase: Phase,
+    round: u64,
+    their_round: u64,
+    their_address: Option<(u64, QpAddress)>,
+    they_are_ready: Option<u64>,
+    they_stop: bool,
+    their_sends: Option<u64>,
+    stale_keys: bool,
+    pub(super) goodbye: Option<u64>,
+}
+
+impl Pairing {
+    pub(super) fn new(side: SideChannel) -> Self {
+        Self {
+            side,
+            phase: Phase::Unconnected,
+            round: 0,
+            their_round: 0,
+            their_address: None,
+            they_are_ready: None,
+            they_stop: false,
+            their_sends: None,
+            stale_keys: false,
+            goodbye: None,
+        }
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        self.phase == Phase::Up
+    }
+
+    pub(super) fn has_been_up(&self) -> bool {
+        self.is_up() || self.is_draining()
+    }
+
+    /// Whether completions, and not only frames, can move it on.
+    pub(super) fn is_draining(&self) -> bool {
+        matches!(self.phase, Phase::Draining | Phase::Quiet)
+    }
+
+    /// Reads what has come, and returns whether the peer is still there.
+    pub(super) fn listen(&mut self, new_keys: &mut HashMap<[u64; 2], u32>) -> Result<bool> {
+        for _ in 0..MAX_FRAMES {
+            match self.side.hear()? {
+                Heard::Nothing => break,
+                Heard::HungUp => return Ok(false),
+                Heard::Frame(Frame::Address { round, address }) => {
+                    self.their_address = Some((round, QpAddress::from_bytes(&address)?));
+                    self.their_round = round;
+                }
+                Heard::Frame(Frame::Ready { round }) => self.they_are_ready = Some(round),
+                Heard::Frame(Frame::Skip { round }) => self.their_round = round,
+                Heard::Frame(Frame::Stop) => self.they_stop = true,
+                Heard::Frame(Frame::Quiet { sends }) => {
+                    // The peer sends every key anew after this.
+                    self.their_sends = Some(sends);
+                    self.stale_keys = true;
+                }
+                Heard::Frame(Frame::Key { grant, key }) => {
+                    if std::mem::take(&mut self.stale_keys) {
+                        new_keys.clear();
+                    }
+                    if new_keys.len() == MAX_NEW_KEYS {
+                        return Err(Error::Protocol("it renewed more keys than it can have granted"));
+                    }
+                    new_keys.insert(grant, key);
+                }
+                Heard::Frame(Frame::Goodbye { sends }) => self.goodbye = Some(sends),
+                Heard::Frame(Frame::Refusal) => {
+                    return Err(Error::Unreachable("it could not make a queue pair; see its RLIMIT_MEMLOCK"));
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Takes every step that it can. Without a `device`, this side is suspending. `received` counts the
+    /// peer's sends.
+    pub(super) fn advance(
+        &mut self,
+        outbox: &mut Outbox,
+        index: usize,
+        device: Option<&Device>,
+        received: u64,
+    ) -> Result<()> {
+        loop {
+            let was = (self.phase, self.round);
+            match self.phase {
+                Phase::Unconnected | Phase::Connected if self.their_round > self.round => {
+                    self.begin_round(self.their_round, outbox, index);
+                }
+                Phase::Unconnected => self.connect(outbox, index, device)?,
+                Phase::Connected if self.they_are_ready == Some(self.round) => {
+                    (self.phase, outbox.outlets[index].is_up) = (Phase::Up, true);
+                    outbox.owe_credits(index, 0);
+                }
+                Phase::Up if device.is_none() || self.they_stop => {
+                    self.side.say(Frame::Stop);
+                    (self.phase, outbox.outlets[index].is_up) = (Phase::Draining, false);
+                }
+                Phase::Draining if outbox.drain(index) => {
+                    self.side.say(Frame::Quiet { sends: outbox.outlets[index].sends });
+                    self.phase = Phase::Quiet;
+                }
+                Phase::Quiet if self.their_sends == Some(received) => {
+                    (self.they_stop, self.their_sends) = (false, None);
+                    self.begin_round(self.round.saturating_add(1), outbox, index);
+                }
+                _ => {}
+            }
+            if (self.phase, self.round) == was {
+                return Ok(());
+            }
+        }
+    }
+
+    fn begin_round(&mut self, round: u64, outbox: &mut Outbox, index: usize) {
+        outbox.outlets[index].queue.stop();
+        (self.phase, self.round) = (Phase::Unconnected, round);
+    }
+
+    fn connect(&mut self, outbox: &mut Outbox, index: usize, device: Option<&Device>) -> Result<()> {
+        let outlet = &mut outbox.outlets[index];
+        let qp = match (&mut outlet.queue.qp, device) {
+            (None, None) => return Ok(()),
+            (Some(_), None) => {
+                self.begin_round(self.round.saturating_add(1), outbox, index);
+                self.side.say(Frame::Skip { round: self.round });
+                return Ok(());
+            }
+            (Some(qp), Some(_)) => qp,
+            (none, Some(device)) => {
+                let qp = none.insert(Qp::new(&device.cq, &device.srq, DEPTH)?);
+                for (&grant, block) in &outlet.granted {
+                    let key = block.upgrade().and_then(|block| outbox.domain.remote_key(&block));
+                    key.into_iter().for_each(|key| self.side.say(Frame::Key { grant, key }));
+                }
+                self.side.say(Frame::Address { round: self.round, address: qp.address().to_bytes() });
+                qp
+            }
+        };
+        if let Some((_, address)) = self.their_address.as_ref().filter(|(round, _)| *round == self.round) {
+            qp.connect(address)?;
+            self.side.say(Frame::Ready { round: self.round });
+            self.phase = Phase::Connected;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! The TCP connection beside each queue pair. It carries frames of one length, in little-endian.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+use ucs::os::PrivateFd;
+use uct_core::transport::Grant;
+use uct_core::{Error, Result};
+
+/// It also covers the records and grants that travel on the queue pair.
+const VERSION: u16 = 1;
+/// The version (2 bytes), the kind (1), zeros (5), a number (8) and a body.
+const LEN: usize = 16 + BODY;
+const BODY: usize = 40;
+
+/// A *round* is the life of one pair of queue pairs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Frame {
+    /// The sender's queue pair for this round.
+    Address { round: u64, address: [u8; BODY] },
+    /// The sender can receive in this round.
+    Ready { round: u64 },
+    /// The sender gave up the round before this one, and had not been ready in it.
+    Skip { round: u64 },
+    /// Start nothing more: the sender is suspending.
+    Stop,
+    /// All of the sender's work has completed, after this many sends in all.
+    Quiet { sends: u64 },
+    /// The region that was granted so has a new key.
+    Key { grant: Grant, key: u32 },
+    /// The sender's iface was dropped, after this many sends in all.
+    Goodbye { sends: u64 },
+    /// The sender could not make a queue pair.
+    Refusal,
+}
+
+impl Frame {
+    fn encode(self) -> [u8; LEN] {
+        let mut bytes = [0; LEN];
+        let (kind, number) = match self {
+            Self::Address { round, address } => {
+                bytes[16..].copy_from_slice(&address);
+                (1, round)
+            }
+            Self::Ready { round } => (2, round),
+            Self::Skip { round } => (3, round),
+            Self::Stop => (4, 0),
+            Self::Quiet { sends } => (5, sends),
+            Self::Key { grant, key } => {
+                bytes[16..32].copy_from_slice(grant.map(u64::to_le_bytes).as_flattened());
+                (6, key.into())
+            }
+            Self::Goodbye { sends } => (7, sends),
+            Self::Refusal => (8, 0),
+        };
+        bytes[..8].copy_from_slice(&(kind << 16 | u64::from(VERSION)).to_le_bytes());
+        bytes[8..16].copy_from_slice(&number.to_le_bytes());
+        bytes
+    }
+
+    fn decode(bytes: &[u8; LEN]) -> Result<Self> {
+        let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
+        let number = word(1);
+        Ok(match (word(0) as u16, word(0) >> 16) {
+            (VERSION, 1) => Self::Address { round: number, address: std::array::from_fn(|i| bytes[16 + i]) },
+            (VERSION, 2) => Self::Ready { round: number },
+            (VERSION, 3) => Self::Skip { round: number },
+            (VERSION, 4) => Self::Stop,
+            (VERSION, 5) => Self::Quiet { sends: number },
+            (VERSION, 6) => Self::Key { grant: [word(2), word(3)], key: number as u32 },
+            (VERSION, 7) => Self::Goodbye { sends: number },
+            (VERSION, 8) => Self::Refusal,
+            (_, 1) => return Err(Error::Unreachable("it speaks another version of rc")),
+            _ => return Err(Error::Protocol("its side channel carries bytes that make no sense")),
+        })
+    }
+}
+
+pub(super) enum Heard {
+    Frame(Frame),
+    Nothing,
+    HungUp,
+}
+
+#[derive(Debug)]
+pub(super) struct SideChannel {
+    socket: Arc<PrivateFd>,
+    heard: [u8; LEN],
+    heard_len: usize,
+    unsent: Vec<u8>,
+}
+
+impl SideChannel {
+    pub(super) fn new(socket: Arc<PrivateFd>) -> Self {
+        Self { socket, heard: [0; LEN], heard_len: 0, unsent: Vec::new() }
+    }
+
+    /// It leaves with the next [`flush`](Self::flush).
+    pub(super) fn say(&mut self, frame: Frame) {
+        self.unsent.extend(frame.encode());
+    }
+
+    /// Returns whether all has left. A hang-up shows when reading.
+    pub(super) fn flush(&mut self) -> bool {
+        if !self.unsent.is_empty() {
+            match send(&self.socket, &self.unsent, SendFlags::NOSIGNAL) {
+                Ok(len) => drop(self.unsent.drain(..len)),
+                Err(Errno::AGAIN | Errno::INTR) => {}
+                Err(_) => self.unsent.clear(),
+            }
+        }
+        self.unsent.is_empty()
+    }
+
+    pub(super) fn hear(&mut self) -> Result<Heard> {
+        match recv(&self.socket, &mut self.heard[self.heard_len..], RecvFlags::empty()) {
+            Err(Errno::AGAIN | Errno::INTR) => Ok(Heard::Nothing),
+            Ok((0, _)) | Err(_) => Ok(Heard::HungUp),
+            Ok((len, _)) => {
+                self.heard_len = (self.heard_len + len) % LEN;
+                if self.heard_len == 0 { Frame::decode(&self.heard).map(Heard::Frame) } else { self.hear() }
+            }
+        }
+    }
+}
+
+impl AsFd for SideChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_frame_comes_back_and_others_are_refused() {
+        let address = Frame::Address { round: 1 << 40, address: std::array::from_fn(|i| i as u8) };
+        let key = Frame::Key { grant: [u64::MAX, 7], key: u32::MAX };
+        let (ready, skip) = (Frame::Ready { round: 2 }, Frame::Skip { round: 3 });
+        let (quiet, goodbye) = (Frame::Quiet { sends: 4 }, Frame::Goodbye { sends: 5 });
+        for frame in [address, ready, skip, Frame::Stop, quiet, key, goodbye, Frame::Refusal] {
+            assert_eq!(Frame::decode(&frame.encode()), Ok(frame));
+        }
+        let mut newer = address.encode();
+        newer[0] += 1;
+        assert!(matches!(Frame::decode(&newer), Err(Error::Unreachable(_))));
+        assert!(matches!(Frame::decode(&[0xAB; LEN]), Err(Error::Protocol(_))));
+    }
+}

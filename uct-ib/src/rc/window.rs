@@ -1,0 +1,139 @@
+//! RDMA and atomics on a peer's registered region.
+
+use ucs::racy::{Racy, RacyMut};
+use uct_core::transport::{Direction, Grant, InFlight, Started, Window};
+use uct_core::{Atomic, AtomicOp, Refused, Result, Token};
+
+use super::outbox::Outbox;
+use super::send_queue::{End, Remote, Verb, Work};
+use super::slots::Segment;
+use crate::verbs::Atomics;
+
+/// What a [`Grant`] says.
+pub(super) struct Granted {
+    pub(super) address: u64,
+    pub(super) key: u32,
+    /// Keeps it apart from grants made before a suspension, since keys repeat.
+    pub(super) epoch: u32,
+    pub(super) atomics: bool,
+}
+
+impl Granted {
+    pub(super) fn encode(&self) -> Grant {
+        [self.address, u64::from(self.epoch) << 33 | u64::from(self.atomics) << 32 | u64::from(self.key)]
+    }
+
+    fn decode([address, rest]: Grant) -> Self {
+        Self { address, key: rest as u32, epoch: (rest >> 33) as u32, atomics: rest >> 32 & 1 == 1 }
+    }
+}
+
+/// An imported region.
+#[derive(Debug)]
+pub struct RemoteRegion(pub(super) Grant);
+
+impl RemoteRegion {
+    fn at(&self, outbox: &Outbox, index: usize, offset: u64) -> Remote {
+        let Granted { address, key, .. } = Granted::decode(self.0);
+        let key = outbox.outlets[index].new_keys.get(&self.0).copied().unwrap_or(key);
+        Remote { address: address.wrapping_add(offset), key }
+    }
+}
+
+impl Window<Outbox> for RemoteRegion {
+    fn write(
+        &self,
+        outbox: &mut Outbox,
+        &mut index: &mut usize,
+        offset: u64,
+        max_len: usize,
+        fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
+    ) -> Result<()> {
+        outbox.check_room(index, false)?;
+        let (local, slot) = outbox.fill_slot(max_len, fill)?;
+        outbox.push(index, Work::in_slot(Verb::Write(self.at(outbox, index, offset)), local, slot));
+        Ok(())
+    }
+
+    fn read<'a>(
+        &self,
+        outbox: &'a mut Outbox,
+        &mut index: &mut usize,
+        offset: u64,
+        len: usize,
+        token: Token,
+    ) -> Result<Started<Racy<'a>>> {
+        let verb = Verb::Read(self.at(outbox, index, offset));
+        fetch(outbox, index, verb, len, End::Read(token)).map(|()| Started::Pending)
+    }
+
+    fn transfer(
+        &self,
+        outbox: &mut Outbox,
+        &mut index: &mut usize,
+        offset: u64,
+        direction: Direction,
+        mut local: InFlight,
+        token: Token,
+    ) -> Result<Started<InFlight, InFlight>, Refused> {
+        if local.left() == 0 {
+            return Ok(Started::Done(local));
+        }
+        if let Err(error) = outbox.check_room(index, false) {
+            return Err(local.refuse(error));
+        }
+        let mut remote = self.at(outbox, index, offset);
+        let verb = if direction == Direction::Put { Verb::Write } else { Verb::Read };
+        let longest = outbox.domain.port().max_transfer.clamp(1, 1 << 30);
+        let queue = &mut outbox.outlets[index].queue;
+        let len_before = queue.len();
+        let pinned = local.pieces(|piece| {
+            let pin = outbox.domain.pin(&piece, direction == Direction::Get)?;
+            for done in (0..piece.bytes.len()).step_by(longest) {
+                let len = longest.min(piece.bytes.len() - done) as u32;
+                let address = (piece.bytes.addr().get() + done) as u64;
+                queue.push(Work::new(verb(remote), Segment { address, len, key: pin.lkey() }));
+                remote.address = remote.address.wrapping_add(len.into());
+            }
+            queue.last_mut().expect("a piece is not empty").pin = Some(pin);
+            Ok(())
+        });
+        if let Err(error) = pinned {
+            tracing::debug!(%error, "a transfer is copied through the queue");
+            queue.truncate(len_before);
+            return Ok(Started::Declined(local));
+        }
+        queue.last_mut().expect("there was a piece").end = Some(End::Transfer(token, local));
+        outbox.post_soon(index);
+        Ok(Started::Pending)
+    }
+
+    fn atomic(
+        &self,
+        outbox: &mut Outbox,
+        &mut index: &mut usize,
+        offset: u64,
+        op: Atomic,
+        token: Option<Token>,
+    ) -> Result<Started<u64>> {
+        let word = self.at(outbox, index, offset);
+        let both_can = Granted::decode(self.0).atomics && outbox.domain.port().atomics != Atomics::None;
+        let verb = match op {
+            _ if !both_can || !word.address.is_multiple_of(8) => return Ok(Started::Declined(())),
+            Atomic::U64(AtomicOp::Add(value)) => Verb::Add(word, value),
+            Atomic::U64(AtomicOp::CompareSwap { expected, new }) => Verb::CompareSwap { word, expected, new },
+            _ => return Ok(Started::Declined(())),
+        };
+        fetch(outbox, index, verb, 8, token.map_or(End::Silent, End::Fetch)).map(|()| Started::Pending)
+    }
+}
+
+/// Starts work whose `len` bytes of result land in a slot.
+fn fetch(outbox: &mut Outbox, index: usize, verb: Verb, len: usize, end: End) -> Result<()> {
+    outbox.check_room(index, false)?;
+    let (local, slot) = outbox.fill_slot(len, |_| Ok(len))?;
+    let mut work = Work::in_slot(verb, local, slot);
+    work.end = Some(end);
+    outbox.push(index, work);
+    Ok(())
+}
