@@ -4,6 +4,8 @@ pub use ucs::alloc::ALLOC_METHODS;
 pub use ucs::racy::STREAM_FROM;
 pub use ucs::settings::{Count, Entry, Setting, Size};
 
+use crate::transport::{DeviceList, PortRange};
+
 /// The most endpoints that one iface has at once.
 pub static MAX_ENDPOINTS: Setting<Count> =
     Setting::new("MAX_ENDPOINTS", "1048576", "Most endpoints that one iface has at once").range("1", "16e6");
@@ -30,6 +32,23 @@ pub static CONNECT_TIMEOUT: Setting<Duration> = Setting::new(
 )
 .range("1ms", "3600s");
 
+/// The network interfaces and verbs ports that may be used.
+#[doc(alias = "UCX_NET_DEVICES")]
+pub static NET_DEVICES: Setting<DeviceList> =
+    Setting::new("NET_DEVICES", "all", "Network interfaces and verbs ports that may be used");
+
+/// The TCP ports that ifaces listen on.
+pub static TCP_PORT_RANGE: Setting<PortRange> =
+    Setting::new("TCP_PORT_RANGE", "any", "TCP ports to listen on; each iface on a host needs one");
+
+/// The time within which a peer is reported whose host has stopped answering.
+pub static KEEPALIVE_TIMEOUT: Setting<Duration> = Setting::new(
+    "KEEPALIVE_TIMEOUT",
+    "20s",
+    "Time within which a peer is reported whose host has stopped answering",
+)
+.range("5s", "600s");
+
 /// All of the above.
 pub static ALL: &[&dyn Entry] = &[
     &ALLOC_METHODS,
@@ -39,4 +58,7 @@ pub static ALL: &[&dyn Entry] = &[
     &KEEP_MAX,
     &KEEP_HEADROOM,
     &CONNECT_TIMEOUT,
+    &NET_DEVICES,
+    &TCP_PORT_RANGE,
+    &KEEPALIVE_TIMEOUT,
 ];

@@ -1,0 +1,114 @@
+//! Tells a peer that cannot be reached from one that does not read.
+//!
+//! The kernel always has a question for the peer's kernel: a keepalive probe, a retransmission, or a probe of a
+//! full window. A peer is lost when those go unanswered. `TCP_USER_TIMEOUT` would also end a connection whose
+//! window stays full, although each probe is answered.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use rustix::net::sockopt;
+
+use super::tcp_options;
+
+const TCP_CLOSE: u8 = 7;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Keepalive {
+    pub(super) deadline: Duration,
+}
+
+/// What the kernel knows of a connection.
+#[derive(Clone, Copy, Debug, Default)]
+struct Health {
+    /// Since the last data or acknowledgement came.
+    silence: Duration,
+    unanswered_probes: u8,
+    /// The present pause between retransmissions, if any data is unacknowledged.
+    backoff: Option<Duration>,
+    has_ended: bool,
+}
+
+impl Keepalive {
+    /// The time between probes, which the kernel takes in whole seconds.
+    fn period(self) -> Duration {
+        Duration::from_secs(self.deadline.as_secs() / 5)
+    }
+
+    pub(super) fn check_interval(self) -> Duration {
+        self.period() / 2
+    }
+
+    /// Leaves time for a few checks before the deadline.
+    fn patience(self) -> Duration {
+        self.deadline - 2 * self.period()
+    }
+
+    pub(super) fn start(self, socket: BorrowedFd<'_>) -> rustix::io::Result<()> {
+        let period = self.period();
+        sockopt::set_tcp_keepidle(socket, period)?;
+        sockopt::set_tcp_keepintvl(socket, period)?;
+        sockopt::set_tcp_keepcnt(socket, (self.patience().as_secs() / period.as_secs()) as u32)?;
+        // An older kernel does without, as `Network::is_lost` says.
+        let _ = tcp_options::set_longest_backoff(socket, period);
+        sockopt::set_socket_keepalive(socket, true)
+    }
+
+    pub(super) fn is_lost(self, socket: BorrowedFd<'_>) -> bool {
+        tcp_options::info(socket).is_ok_and(|info| {
+            self.condemns(Health {
+                silence: Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into()),
+                unanswered_probes: info.tcpi_probes,
+                backoff: (info.tcpi_unacked > 0).then(|| Duration::from_micros(info.tcpi_rto.into())),
+                has_ended: info.tcpi_state == TCP_CLOSE,
+            })
+        })
+    }
+
+    /// Silence alone proves nothing: after a long backoff, the peer may not have been asked.
+    fn condemns(self, health: Health) -> bool {
+        // The kernel's timers can be an eighth late, and the answer needs time to travel.
+        let is_overdue = |backoff| health.silence > backoff + backoff / 8 + self.period() / 4;
+        // The latest probe may still be on its way.
+        let was_asked = health.unanswered_probes >= 2 || health.backoff.is_some_and(is_overdue);
+        health.silence >= self.patience() && (was_asked || health.has_ended)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_that_answers_rare_questions_is_not_lost() {
+        let keepalive = Keepalive { deadline: Duration::from_secs(20) };
+        let quiet = Health { silence: Duration::from_secs(110), ..Health::default() };
+        assert!(!keepalive.condemns(Health { unanswered_probes: 1, ..quiet }));
+        assert!(!keepalive.condemns(Health { backoff: Some(Duration::from_secs(102)), ..quiet }));
+        assert!(keepalive.condemns(Health { unanswered_probes: 2, ..quiet }));
+        assert!(!keepalive.condemns(Health {
+            unanswered_probes: 2,
+            silence: Duration::from_secs(9),
+            ..quiet
+        }));
+    }
+
+    /// The pause doubles without the bound of newer kernels, which is the harder case.
+    #[test]
+    fn unanswered_data_is_noticed_in_time_whenever_the_checks_fall() {
+        for keepalive in (5..=600).map(|seconds| Keepalive { deadline: Duration::from_secs(seconds) }) {
+            for phase in 0..10 {
+                let mut backoff = Duration::from_millis(200);
+                let (mut retransmission, mut silence) = (backoff, keepalive.check_interval() * phase / 10);
+                while !keepalive.condemns(Health { silence, backoff: Some(backoff), ..Health::default() }) {
+                    silence += keepalive.check_interval();
+                    assert!(silence <= keepalive.deadline, "{keepalive:?}");
+                    while retransmission <= silence {
+                        backoff *= 2;
+                        retransmission += backoff;
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The TCP socket options that `rustix` lacks.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+/// The kernel's view of the connection.
+pub(super) fn info(socket: BorrowedFd<'_>) -> io::Result<libc::tcp_info> {
+    // SAFETY: it consists of integers.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let mut len = size_of_val(&info) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `len` bytes, and any bytes are a valid value.
+    let status = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &mut len,
+        )
+    };
+    if status == 0 { Ok(info) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Bounds the pause between retransmissions, and between probes of a full window. Needs Linux 6.15.
+pub(super) fn set_longest_backoff(socket: BorrowedFd<'_>, pause: Duration) -> io::Result<()> {
+    const TCP_RTO_MAX_MS: c_int = 44;
+    let millis = c_int::try_from(pause.as_millis()).unwrap_or(c_int::MAX);
+    let len = size_of_val(&millis) as libc::socklen_t;
+    // SAFETY: the kernel reads `len` bytes.
+    let status = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            TCP_RTO_MAX_MS,
+            (&raw const millis).cast(),
+            len,
+        )
+    };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}

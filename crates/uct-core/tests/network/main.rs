@@ -1,0 +1,5 @@
+//! `Network` on real interfaces, in network namespaces that the tests make.
+
+mod choice;
+mod host;
+mod loss;
