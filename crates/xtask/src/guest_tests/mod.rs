@@ -1,0 +1,69 @@
+//! `cargo xtask guest-tests`: builds the suites on the host, then calls itself in the guest to run them.
+
+mod runner;
+mod suites;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+use serde_json::Value;
+use suites::{SUITES, Suite};
+
+use crate::guest::Machine;
+use crate::shell::{output, workspace};
+
+/// Run the tests that need a verbs device or huge pages, in one boot of the guest; a skipped test fails
+#[derive(clap::Args)]
+pub(crate) struct GuestTests {
+    #[command(flatten)]
+    machine: Machine,
+    /// The suites to run [default: all]
+    #[arg(value_name = "SUITE", value_parser = PossibleValuesParser::new(SUITES.iter().map(|suite| suite.name)))]
+    suites: Vec<String>,
+    /// In the guest: where the host has put the programs.
+    #[arg(long, hide = true)]
+    built: Option<PathBuf>,
+}
+
+impl GuestTests {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let is_chosen =
+            |suite: &&Suite| self.suites.is_empty() || self.suites.iter().any(|name| name == suite.name);
+        let suites: Vec<_> = SUITES.iter().filter(is_chosen).collect();
+        if let Some(built) = &self.built {
+            return runner::run(&suites, built);
+        }
+        // The guest runs copies, which a build on the host cannot replace under it.
+        let xtask = env::current_exe()?;
+        let built = tempfile::tempdir_in(xtask.parent().context("xtask is in no directory")?)?;
+        let copy = built.path().join("xtask");
+        fs::copy(xtask, &copy)?;
+        for suite in suites {
+            build(suite, &built.path().join(suite.name))
+                .with_context(|| format!("cannot build {}", suite.name))?;
+        }
+        let mut command = vec![copy.into(), "guest-tests".into(), "--built".into(), built.path().into()];
+        command.extend(self.suites.iter().map(Into::into));
+        self.machine.run(&command)
+    }
+}
+
+/// Copies the programs of `suite` into `directory`.
+fn build(suite: &Suite, directory: &Path) -> Result<()> {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.args(suite.build.split(' ')).arg("--message-format=json-render-diagnostics");
+    fs::create_dir(directory)?;
+    for line in output(cargo.current_dir(workspace()))?.lines() {
+        let message: Value = serde_json::from_str(line)?;
+        if let Some(program) = message["executable"].as_str().map(Path::new)
+            && message["profile"]["test"] == suite.is_tests()
+        {
+            fs::copy(program, directory.join(program.file_name().context("a program has no name")?))?;
+        }
+    }
+    ensure!(directory.read_dir()?.next().is_some(), "cargo built no program");
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! What runs in the guest.
+
+/// Programs that cargo builds on the host, and how to run each in the guest.
+pub(super) struct Suite {
+    pub(super) name: &'static str,
+    /// Cargo's arguments.
+    pub(super) build: &'static str,
+    /// The arguments of each run.
+    pub(super) runs: &'static [&'static str],
+    /// Tests that cannot run in the guest, and why.
+    pub(super) left_out: &'static [(&'static str, &'static str)],
+    /// Parts of the only reasons for which a test may skip itself.
+    pub(super) may_skip: &'static [&'static str],
+}
+
+impl Suite {
+    pub(super) fn is_tests(&self) -> bool {
+        self.build.starts_with("test ")
+    }
+}
+
+const PLAIN: Suite = Suite { name: "", build: "", runs: &[""], left_out: &[], may_skip: &[] };
+
+/// Emulation is slow, and the host has run the property tests in full.
+pub(super) const ENVIRONMENT: [(&str, &str); 2] = [("CONFORMANCE_SLOWDOWN", "20"), ("PROPTEST_CASES", "8")];
+
+pub(super) static SUITES: &[Suite] = &[
+    Suite { name: "hugetlb", build: "test --no-run -p ucs --test alloc", runs: &["huge_pages"], ..PLAIN },
+    Suite { name: "uct-ib", build: "test --no-run -p uct-ib --tests", ..PLAIN },
+    Suite {
+        name: "conformance",
+        build: "test --no-run -p uct --test conformance_rc",
+        left_out: &[(
+            "one_put_and_one_get_move_over_two_gib",
+            "it needs 6 GiB of memory, and the guest has 4",
+        )],
+        may_skip: &["which rc lacks"],
+        ..PLAIN
+    },
+    Suite {
+        name: "perftest",
+        build: "build -p uct-tools --bin uct-perftest",
+        runs: &[
+            "--local -x rc --verify -t am_lat -n 200",
+            "--local -x rc --verify -t am_bw -n 2000",
+            "--local -x rc --verify -t fadd -n 200",
+            "--local -x rc --verify -t put_bw -n 3 --sweep 8..8M",
+            "--local -x rc --verify -t get_bw -n 3 --sweep 8..8M",
+            // A sweep would end early, and pass, at a size that the transport refuses.
+            "--local -x rc --verify -t put_bw -n 3 -s 16M",
+            "--local -x rc --verify -t get_bw -n 3 -s 16M",
+        ],
+        ..PLAIN
+    },
+];
