@@ -3,6 +3,8 @@
 set -euo pipefail
 mapfile -d '' words </run/job.words
 export PATH=${words[0]}:/usr/sbin:/sbin TMPDIR=/run HOME=/run
+# The output is a serial port, which programs would take for a terminal with colours.
+export TERM=dumb
 
 ulimit -l unlimited
 echo 64 >/proc/sys/vm/nr_hugepages
