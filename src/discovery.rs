@@ -39,9 +39,8 @@ pub fn open(name: &str) -> Result<AnyIface, SetupError> {
 /// use uct::{Settings, Tx};
 ///
 /// let settings = Settings::default().with(&MAX_ENDPOINTS, Count(16))?;
-/// for &name in uct::transports() {
-///     assert_eq!(uct::open_with(name, None, &settings)?.attributes().transport, name);
-/// }
+/// # #[cfg(feature = "posix")]
+/// assert_eq!(uct::open_with("posix", None, &settings)?.attributes().transport, "posix");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
@@ -79,7 +78,7 @@ pub fn open_with(name: &str, device: Option<&str>, settings: &Settings) -> Resul
 /// }
 ///
 /// for name in uct::transports() {
-///     println!("{name}: {} bytes", uct::with_transport(name, LongestMessage)??);
+///     println!("{name}: {:?}", uct::with_transport(name, LongestMessage)?);
 /// }
 /// # Ok::<(), SetupError>(())
 /// ```

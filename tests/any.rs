@@ -115,14 +115,14 @@ fn bytes_of(local: Local) -> Vec<u8> {
 
 fn on_every_way(test: impl Fn(Rig)) {
     let _limit = support::time_limit(120);
-    for name in uct::transports() {
+    for name in support::usable_transports() {
         for (boxed, through_sender) in [(false, false), (false, true), (true, false), (true, true)] {
             println!("{name}, boxed: {boxed}, through the sender: {through_sender}");
             let iface = uct::open(name).unwrap();
             // `AnyIface` is no built-in transport, so it is boxed as a third party's would be.
             let mut iface = if boxed { AnyIface::new(iface) } else { iface };
             assert!(format!("{iface:?}").contains(name));
-            assert_eq!(iface.batch(|tx| tx.attributes().transport), *name);
+            assert_eq!(iface.batch(|tx| tx.attributes().transport), name);
             let address = iface.address().to_vec();
             let ep = iface.connect(&address).unwrap();
             test(Rig { iface, ep, through_sender, log: Log::default() });

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::env;
 use std::process::Command;
 
-use support::time_limit;
+use support::{time_limit, usable_transports};
 use uct::settings::KEEP_MAX;
 use uct::{Settings, Transport, Tx, WithTransport};
 
@@ -24,16 +24,19 @@ impl WithTransport for Describe {
 #[test]
 fn each_feature_brings_its_transport() {
     let _limit = time_limit(60);
-    for (name, on) in [("self", cfg!(feature = "self")), ("posix", cfg!(feature = "posix"))] {
+    macro_rules! features {
+        ($($name:literal)*) => { [$(($name, cfg!(feature = $name))),*] };
+    }
+    for (name, on) in features!("self" "posix" "rc") {
         assert_eq!(uct::transports().contains(&name), on, "{name}");
-        assert_eq!(uct::open(name).is_ok(), on, "{name}");
+        assert_eq!(uct::with_transport(name, Describe).is_ok(), on, "{name}");
     }
 }
 
 #[test]
 fn names_are_taken_as_people_type_them() {
     let _limit = time_limit(60);
-    for &name in uct::transports() {
+    for name in usable_transports() {
         for typed in [name.to_owned(), name.to_uppercase(), format!(" \t{name}\r\n")] {
             assert_eq!(uct::with_transport(&typed, Describe).unwrap().0, name);
             assert_eq!(uct::open(&typed).unwrap().attributes().transport, name);
@@ -69,7 +72,7 @@ fn every_usable_device_opens_as_it_was_described() {
 #[test]
 fn a_blank_device_is_the_best_and_an_unknown_one_is_named() {
     let _limit = time_limit(60);
-    for name in uct::transports() {
+    for name in usable_transports() {
         let open = |device| uct::open_with(name, device, &Settings::default());
         assert_eq!(open(Some(" ")).unwrap().attributes(), open(None).unwrap().attributes());
         let message = open(Some("nowhere0")).unwrap_err().to_string();
@@ -143,7 +146,7 @@ fn a_bad_value_stops_open_but_not_open_with() {
     stderr_with(&[("UCT_KEEP_MAX", "lots")], || {
         let message = uct::settings_from_env().unwrap_err().to_string();
         assert!(message.contains("UCT_KEEP_MAX=\"lots\""), "{message}");
-        for name in uct::transports() {
+        for name in usable_transports() {
             assert_eq!(uct::open(name).unwrap_err().to_string(), message);
             uct::open_with(name, None, &Settings::default()).unwrap();
         }

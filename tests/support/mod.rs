@@ -1,9 +1,12 @@
-//! A time limit for tests under any test runner.
+//! What several test programs share.
+#![allow(dead_code, reason = "each uses only some of it")]
 
 use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{process, thread};
+
+use uct_core::transport::{open_address, seal_address};
 
 /// Ends the process unless the result is dropped within `seconds`.
 #[must_use]
@@ -18,4 +21,22 @@ pub(crate) fn time_limit(seconds: u64) -> impl Sized {
         }
     });
     guard
+}
+
+/// The transports of this build, less those that need a device which this machine lacks.
+pub(crate) fn usable_transports() -> impl Iterator<Item = &'static str> {
+    uct::transports().iter().copied().filter(|name| {
+        let missing = uct::open_with(name, None, &uct::Settings::default()).err().filter(|_| *name == "rc");
+        missing
+            .inspect(|why| _ = io::stderr().write_all(format!("SKIPPED {name}: {why}\n").as_bytes()))
+            .is_none()
+    })
+}
+
+/// The address of a transport that meets its peers at a switchboard, with a bit of its secret changed.
+pub(crate) fn with_another_secret(transport: &str, address: &[u8]) -> Vec<u8> {
+    let mut body = open_address(transport, address).unwrap().rest().to_vec();
+    // The secret follows the iface's id.
+    body[8] ^= 1;
+    seal_address(transport, &body)
 }

@@ -268,11 +268,6 @@ pub struct Device {
 }
 
 impl Device {
-    /// For transports: one that is known not to work.
-    pub fn unusable<T: Transport>(name: &str, why: SetupError) -> Self {
-        Self { transport: T::NAME, name: name.to_owned(), attributes: Err(why) }
-    }
-
     /// For transports: one that is known to be of no use.
     pub fn unusable<T: Transport>(name: &str, why: SetupError) -> Self {
         Self { transport: T::NAME, name: name.to_owned(), attributes: Err(why), details: Vec::new() }

@@ -60,7 +60,8 @@ impl Adapter {
         let buffers = settings.get(&RC_RECEIVE_BUFFERS).0.min(port.max_srq_wr / 2).min(port.max_cqe / 4);
         let max_work = MAX_WORK.min(port.max_cqe / 2);
         let inbox = Inbox::new(&domain, buffers).map_err(failed)?;
-        let outbox = Outbox::new(domain.clone(), max_work, settings.get(&RC_SEND_BUFFERS).0).map_err(failed)?;
+        let outbox =
+            Outbox::new(domain.clone(), max_work, settings.get(&RC_SEND_BUFFERS).0).map_err(failed)?;
         let (network, listeners) = Network::listen(None, settings)?;
         let board = Switchboard::new(listeners, settings).map_err(failed)?;
 
@@ -70,7 +71,8 @@ impl Adapter {
             Atomics::Device => Features::DEVICE_ATOMICS,
             Atomics::Global => Features::DEVICE_ATOMICS | Features::CPU_ATOMICS,
         };
-        let mut attributes = Attributes::new(Outbox::NAME, &*port.name, features | atomics, Outbox::MAX_MESSAGE);
+        let mut attributes =
+            Attributes::new(Outbox::NAME, &*port.name, features | atomics, Outbox::MAX_MESSAGE);
         attributes.failure_deadline = network.failure_deadline();
         let mut adapter = Self {
             inbox,
@@ -136,7 +138,8 @@ impl Adapter {
     }
 
     fn advance(&mut self, core: &mut Core<Outbox>, index: usize) {
-        let (Some(peer), Some(Some(inlet))) = (self.peers.get_mut(&index), self.inbox.inlets.get(index)) else {
+        let (Some(peer), Some(Some(inlet))) = (self.peers.get_mut(&index), self.inbox.inlets.get(index))
+        else {
             return;
         };
         if inlet.fault.is_some() {
@@ -179,7 +182,7 @@ impl Adapter {
         for signal in signals.drain(..) {
             match signal {
                 Signal::Opened { ep, socket, peer_process } => {
-                    self.network.tune(socket.as_fd());
+                    self.network.tune(&*socket).unwrap_or_else(|error| core.end(ep, Err(error)));
                     self.add(core, ep, SideChannel::new(socket), peer_process);
                 }
                 Signal::Readable(ep) => self.hear(core, ep),
@@ -195,7 +198,7 @@ impl Adapter {
         if Instant::now() >= self.next_check {
             self.next_check = Instant::now() + self.network.check_interval();
             let waiting = self.pairing_up.iter().filter_map(|index| self.peers.get(index));
-            let lost = waiting.filter(|peer| self.network.is_lost(peer.pairing.side.as_fd()));
+            let lost = waiting.filter(|peer| self.network.is_lost(&peer.pairing.side));
             lost.map(|peer| peer.ep).collect::<Vec<_>>().into_iter().for_each(|ep| self.mourn(ep));
         }
         work
@@ -207,8 +210,10 @@ impl Adapter {
         if self.inbox.inlets.len() <= index {
             self.inbox.inlets.resize_with(index + 1, || None);
         }
-        self.inbox.inlets[index] = Some(Inlet { ep, received: 0, backlog: [].into(), held: true, fault: None });
-        self.peers.insert(index, Peer { ep, pairing, process: Some(process), qp_number: None, awaits_room: false });
+        self.inbox.inlets[index] =
+            Some(Inlet { ep, received: 0, backlog: [].into(), held: true, fault: None });
+        self.peers
+            .insert(index, Peer { ep, pairing, process: Some(process), qp_number: None, awaits_room: false });
         self.advance(core, index);
     }
 
@@ -243,9 +248,13 @@ impl Adapter {
             work += self.inbox.inlets[index].as_mut().map_or(0, |inlet| inlet.catch_up(host));
             self.busy.remove(&index);
             self.advance(host.core, index);
-            let (Some(inlet), Some(peer)) = (&self.inbox.inlets[index], self.peers.get_mut(&index)) else { continue };
+            let (Some(inlet), Some(peer)) = (&self.inbox.inlets[index], self.peers.get_mut(&index)) else {
+                continue;
+            };
             match inlet.fault {
-                Some(_) if !was_emptied || self.inbox.troubled.contains(&index) => _ = self.busy.insert(index),
+                Some(_) if !was_emptied || self.inbox.troubled.contains(&index) => {
+                    _ = self.busy.insert(index)
+                }
                 Some(fault) if !inlet.held || peer.process.is_some() => {
                     let _ = peer.pairing.listen(&mut host.core.link.outlets[index].new_keys);
                     match fault {
@@ -267,7 +276,9 @@ impl Adapter {
         while !outbox.drain(index) {
             self.inbox.poll_sends(outbox);
             outbox.post();
-            if Instant::now() > deadline || self.inbox.inlets[index].as_ref().is_none_or(|it| it.fault.is_some()) {
+            if Instant::now() > deadline
+                || self.inbox.inlets[index].as_ref().is_none_or(|it| it.fault.is_some())
+            {
                 return;
             }
             std::thread::yield_now();

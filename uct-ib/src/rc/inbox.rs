@@ -97,7 +97,8 @@ impl Inbox {
                 let slot = self.slots.free.pop().expect("they were counted");
                 let segment = self.slots.segment(slot, SLOT_LEN);
                 *sge = sys::ibv_sge { addr: segment.address, length: segment.len, lkey: segment.key };
-                *request = sys::ibv_recv_wr { wr_id: slot as u64, sg_list: sge, num_sge: 1, ..Default::default() };
+                *request =
+                    sys::ibv_recv_wr { wr_id: slot as u64, sg_list: sge, num_sge: 1, ..Default::default() };
             }
             // SAFETY: the slots outlive the receive queue, and are reached only through racy views.
             unsafe { device.srq.post(&mut requests[..count]) }?;
@@ -120,7 +121,10 @@ impl Inbox {
     }
 
     /// Acts on one batch of completions. Returns how many there were, and whether that emptied the queue.
-    pub(super) fn poll(&mut self, host: &mut Host<'_, Outbox, impl Handler<Outbox>>) -> Result<(usize, bool)> {
+    pub(super) fn poll(
+        &mut self,
+        host: &mut Host<'_, Outbox, impl Handler<Outbox>>,
+    ) -> Result<(usize, bool)> {
         let is_fresh = self.next == self.polled;
         if !self.refill(&mut host.core.link)? {
             return Ok((0, true));
@@ -160,7 +164,9 @@ impl Inbox {
         let fault = match completion.status {
             sys::IBV_WC_SUCCESS => return true,
             sys::IBV_WC_RETRY_EXC_ERR | sys::IBV_WC_WR_FLUSH_ERR => Error::PeerDied,
-            sys::IBV_WC_REM_ACCESS_ERR => Error::Protocol("its device refused access to a region that it granted"),
+            sys::IBV_WC_REM_ACCESS_ERR => {
+                Error::Protocol("its device refused access to a region that it granted")
+            }
             _ => Error::Protocol("its queue pair and ours disagree"),
         };
         self.note_fault(index, fault);
@@ -174,11 +180,18 @@ impl Inbox {
         }
     }
 
-    fn receive(&mut self, host: &mut Host<'_, Outbox, impl Handler<Outbox>>, index: usize, done: &sys::ibv_wc) {
+    fn receive(
+        &mut self,
+        host: &mut Host<'_, Outbox, impl Handler<Outbox>>,
+        index: usize,
+        done: &sys::ibv_wc,
+    ) {
         if !self.succeeded(index, done) {
             return;
         }
-        let (Some(inlet), outlet) = (&mut self.inlets[index], &mut host.core.link.outlets[index]) else { return };
+        let (Some(inlet), outlet) = (&mut self.inlets[index], &mut host.core.link.outlets[index]) else {
+            return;
+        };
         let record = self.slots.bytes(done.wr_id as usize).readable().slice(0, done.byte_len as usize);
         let (Some(immediate), Some(record), sys::IBV_WC_RECV) = (immediate(done), record, done.opcode) else {
             return host.core.end(inlet.ep, Err(Error::Protocol("it sent something that is no record")));
@@ -200,7 +213,12 @@ impl Inbox {
     }
 
     /// After a handler's panic it is called again, and goes on where it was.
-    fn report(&mut self, host: &mut Host<'_, Outbox, impl Handler<Outbox>>, index: usize, done: &sys::ibv_wc) {
+    fn report(
+        &mut self,
+        host: &mut Host<'_, Outbox, impl Handler<Outbox>>,
+        index: usize,
+        done: &sys::ibv_wc,
+    ) {
         let Some(ep) = self.inlets[index].as_ref().map(|inlet| inlet.ep) else { return };
         if self.succeeded(index, done) {
             host.core.link.outlets[index].queue.complete(done.wr_id);
@@ -208,7 +226,12 @@ impl Inbox {
         while let Some(work) = host.core.link.retire(index) {
             let Some(end) = work.end else { continue };
             let len = work.slot.map_or(0, |slot| {
-                host.core.link.slots.bytes(slot).readable().copy_to(&mut self.fetched[..work.local.len as usize])
+                host.core
+                    .link
+                    .slots
+                    .bytes(slot)
+                    .readable()
+                    .copy_to(&mut self.fetched[..work.local.len as usize])
             });
             if let End::Read(token) = end {
                 host.finished_read(ep, token, self.fetched[..len].into());

@@ -158,7 +158,8 @@ impl Outbox {
                 outlet.failure = Some(error);
                 self.failed.push(index);
             }
-            outlet.listed = outlet.failure.is_none() && outlet.queue.qp.is_some() && outlet.queue.has_unposted();
+            outlet.listed =
+                outlet.failure.is_none() && outlet.queue.qp.is_some() && outlet.queue.has_unposted();
             outlet.listed
         });
     }
@@ -280,7 +281,13 @@ impl Link for Outbox {
         Ok(Some(grant))
     }
 
-    fn attach(&mut self, _: &mut usize, grant: Grant, _len: u64, _writable: bool) -> Result<Reach<RemoteRegion>> {
+    fn attach(
+        &mut self,
+        _: &mut usize,
+        grant: Grant,
+        _len: u64,
+        _writable: bool,
+    ) -> Result<Reach<RemoteRegion>> {
         Ok(Reach::Window(RemoteRegion(grant)))
     }
 }

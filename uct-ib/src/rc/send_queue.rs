@@ -78,8 +78,12 @@ impl Work {
 
     fn describe(&self, number: u64, max_inline: usize, sge: &mut sys::ibv_sge) -> sys::ibv_send_wr {
         *sge = sys::ibv_sge { addr: self.local.address, length: self.local.len, lkey: self.local.key };
-        let mut request =
-            sys::ibv_send_wr { wr_id: SEND | number, sg_list: sge, num_sge: (self.local.len > 0).into(), ..Default::default() };
+        let mut request = sys::ibv_send_wr {
+            wr_id: SEND | number,
+            sg_list: sge,
+            num_sge: (self.local.len > 0).into(),
+            ..Default::default()
+        };
         request.send_flags = if self.signalled { sys::IBV_SEND_SIGNALED } else { 0 }
             | if self.is_inline(max_inline) { sys::IBV_SEND_INLINE } else { 0 };
         let mut rdma = |opcode, remote: Remote| {
@@ -111,7 +115,8 @@ fn atomic(request: &mut sys::ibv_send_wr, opcode: u32, word: Remote, operand: u6
 /// What a received message carried in its immediate data.
 pub(super) fn immediate(completion: &sys::ibv_wc) -> Option<u32> {
     // SAFETY: both members of the union are integers.
-    (completion.wc_flags & sys::IBV_WC_WITH_IMM != 0).then(|| u32::from_be(unsafe { completion.__bindgen_anon_1.imm_data }))
+    (completion.wc_flags & sys::IBV_WC_WITH_IMM != 0)
+        .then(|| u32::from_be(unsafe { completion.__bindgen_anon_1.imm_data }))
 }
 
 /// What the send queues of an iface share.

@@ -52,7 +52,9 @@ impl Slots {
 
     pub(super) fn bytes(&self, slot: usize) -> RacyMut<'_> {
         let chunk = self.chunks[slot / PER_CHUNK].memory.bytes_mut();
-        chunk.and_then(|chunk| chunk.slice(slot % PER_CHUNK * SLOT_LEN, SLOT_LEN)).expect("a slot of this pool")
+        chunk
+            .and_then(|chunk| chunk.slice(slot % PER_CHUNK * SLOT_LEN, SLOT_LEN))
+            .expect("a slot of this pool")
     }
 
     pub(super) fn segment(&self, slot: usize, len: usize) -> Segment {

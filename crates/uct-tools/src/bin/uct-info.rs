@@ -24,11 +24,12 @@ struct Options {
     json: bool,
 }
 
-const CAPABILITIES: [(&str, Features); 5] = [
+const CAPABILITIES: [(&str, Features); 6] = [
     ("reaches other processes", Features::INTER_PROCESS),
     ("reaches other hosts", Features::INTER_HOST),
     ("one-sided put and get", Features::ONE_SIDED_RMA),
     ("one-sided atomics", Features::ONE_SIDED_ATOMICS),
+    ("64-bit add and compare-swap by the device", Features::DEVICE_ATOMICS),
     ("atomic with the CPU", Features::CPU_ATOMICS),
 ];
 
@@ -67,7 +68,8 @@ fn device_text(device: &Device) -> String {
             [reason].into_iter().chain(error.remedy().map(|remedy| ("remedy", remedy.to_owned()))).collect()
         }
     };
-    let rows: String = rows.iter().map(|(label, value)| format!("  {label:<25}{value}\n")).collect();
+    let rows = device.details.iter().chain(&rows);
+    let rows: String = rows.map(|(label, value)| format!("  {label:<25}{value}\n")).collect();
     format!("transport {}, device {}\n{rows}", device.transport, device.name)
 }
 
@@ -100,6 +102,7 @@ fn device_json(device: &Device) -> Value {
     };
     object["transport"] = device.transport.into();
     object["device"] = device.name.as_str().into();
+    object["details"] = device.details.iter().cloned().collect();
     object["usable"] = device.attributes.is_ok().into();
     object
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::harness::{perftest, tests_and_layouts, turn};
+use crate::harness::{perftest, tests_and_layouts, turn, usable_transports};
 
 #[test]
 fn every_test_runs_in_every_layout_on_every_transport() {
     let _turn = turn();
-    for transport in uct::transports() {
+    for transport in usable_transports() {
         for mode in ["--local", "-l"] {
             for (test, layout) in tests_and_layouts() {
                 // More than 256, since put_lat counts in a byte.

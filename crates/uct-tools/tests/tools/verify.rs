@@ -2,7 +2,7 @@
 
 use tempfile::TempDir;
 
-use crate::harness::{ATOMICS, command, perftest, run, tests_and_layouts, turn, write};
+use crate::harness::{ATOMICS, command, perftest, run, tests_and_layouts, turn, usable_transports, write};
 
 #[test]
 fn every_test_passes_at_awkward_sizes() {
@@ -31,7 +31,7 @@ fn every_test_passes_at_awkward_sizes() {
     lines.extend(others.map(|case| format!("case -t {case}")));
     let folder = TempDir::new().unwrap();
     let batch = write(&folder, "cases", lines.join("\n"));
-    for transport in uct::transports() {
+    for transport in usable_transports() {
         for (flag, verified) in [("--verify", true), ("", false)] {
             let results =
                 run(command(&format!("--local -x {transport} -n 20 --json {flag} -b")).arg(&batch)).results();
@@ -44,7 +44,7 @@ fn every_test_passes_at_awkward_sizes() {
 #[test]
 fn a_corrupted_byte_fails_every_test() {
     let _turn = turn();
-    for transport in uct::transports() {
+    for transport in usable_transports() {
         for (test, layout) in tests_and_layouts() {
             let words = format!("--local -x {transport} -t {test} -D {layout} -n 20 -w 0 --verify");
             if ATOMICS.contains(&test) {
