@@ -1,0 +1,28 @@
+//! The one budget of pinned memory that a process has, as it has one `RLIMIT_MEMLOCK`.
+
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use ucs::os::Process;
+use uct_core::Settings;
+
+use crate::rcache::Budget;
+
+#[derive(Debug)]
+pub(super) struct SharedBudget {
+    pub(super) budget: Budget,
+    pub(super) process: Process,
+}
+
+impl SharedBudget {
+    /// The budget of the domains that are open. `settings` count only if there is none.
+    pub(super) fn of_this_process(settings: &Settings) -> Arc<Self> {
+        static CURRENT: Mutex<Weak<SharedBudget>> = Mutex::new(Weak::new());
+        // Made first, to keep the lock short: a fork in another thread would inherit it locked.
+        let new = Arc::new(Self { budget: Budget::new(settings), process: Process::current() });
+        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        current.upgrade().filter(|shared| shared.process.is_current()).unwrap_or_else(|| {
+            *current = Arc::downgrade(&new);
+            new
+        })
+    }
+}
