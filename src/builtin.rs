@@ -62,6 +62,7 @@ macro_rules! transports {
 transports! {
     "self" => uct_core::Loopback;
     "posix" => uct_mm::Posix + settings;
+    "rc" => uct_ib::Rc + settings;
 }
 
 fn take_if_it_is<T: Any>(slot: &mut dyn Any) -> Option<T> {

@@ -2,7 +2,7 @@
 
 mod attached;
 mod budget;
-//mod controls;
+mod controls;
 mod discovery;
 mod memory;
 mod pin;

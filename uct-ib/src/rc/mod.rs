@@ -16,7 +16,6 @@ use uct_core::{Device, Result, Settings, SetupError, Transport};
 use self::driver::Adapter;
 use self::outbox::Outbox;
 use crate::domain::VerbsDomain;
-use crate::verbs::Port;
 
 uct_core::engine_iface! {
     /// The `rc` transport: InfiniBand and RoCE through verbs.
@@ -45,11 +44,7 @@ impl Transport for Rc {
     }
 
     fn devices(settings: &Settings) -> Vec<Device> {
-        let probe = |(name, port): (String, Result<Port, SetupError>)| match port {
-            Ok(_) => Device::probe::<Self>(&name, settings),
-            Err(why) => Device::unusable::<Self>(&name, why),
-        };
-        Port::all(settings).into_iter().map(probe).collect()
+        crate::domain::devices::<Self>(settings)
     }
 
     fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError> {
