@@ -26,7 +26,7 @@ const HEADERS: &[Header] = &[Header {
     items: &[
         "ibv_(fork_init|(get|free)_device_list|(open|close)_device|query_(device|port|gid))",
         "ibv_((alloc|dealloc)_pd|(reg|dereg)_mr|(create|destroy)_(comp_channel|cq|srq|qp))",
-        "ibv_(get_cq_event|ack_cq_events|modify_qp)",
+        "ibv_(get_cq_event|ack_cq_events|modify_qp|is_fork_initialized)",
         "ibv_(port_attr|access_flags|qp_attr_mask|send_flags|wc_flags)",
         "IBV_LINK_LAYER_ETHERNET|ib_uverbs_query_port_flags",
     ],

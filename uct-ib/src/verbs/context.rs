@@ -8,12 +8,21 @@ use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use rustix::event::{EventfdFlags, eventfd};
 use uct_core::{Error, Result};
 
 use super::Port;
 use super::library::{self, Functions};
 use super::owned::{Owned, check};
 use super::sys::*;
+
+/// Fails unless there are enough free descriptors to load the library and survey a device. Short of them, it
+/// reports no RDMA support or no device, and never again tries to load the providers.
+pub(super) fn check_descriptors() -> Result<()> {
+    const NEEDED: usize = 4;
+    let opened: Result<Vec<_>, _> = (0..NEEDED).map(|_| eventfd(0, EventfdFlags::CLOEXEC)).collect();
+    opened.map(drop).map_err(|errno| Error::os("eventfd", errno))
+}
 
 /// The devices that the library has a provider for.
 pub(super) struct Devices {
@@ -134,6 +143,7 @@ pub(crate) struct Pd {
 impl Pd {
     /// Opens the device of `port`.
     pub(crate) fn open(port: &Port) -> Result<Arc<Self>> {
+        check_descriptors()?;
         let gone = Error::Os { call: "ibv_open_device", errno: libc::ENODEV };
         let calls = library::functions().map_err(|_| gone)?;
         let devices = Devices::list(calls)?;

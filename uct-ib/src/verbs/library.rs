@@ -8,31 +8,43 @@ use std::sync::OnceLock;
 use super::sys::{self, *};
 
 macro_rules! functions {
-    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)* @optional $late:ident() -> $late_result:ty;) => {
         /// The exported functions. Those of the data path are reached through a context's `ops`, as in C.
         #[derive(Debug)]
         pub(super) struct Functions {
             $(pub(super) $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            /// Older libraries lack it.
+            $late: Option<unsafe extern "C" fn() -> $late_result>,
         }
 
         /// Has the compiler check each signature against the header. It is never used, so it links nothing.
-        const _: Functions = Functions { $($name: sys::$name,)* };
+        const _: Functions = Functions { $($name: sys::$name,)* $late: Some(sys::$late) };
 
         #[cfg(not(feature = "rdma-sys"))]
         fn fill() -> Result<Functions, String> {
-            // SAFETY: the library's initialisers ask nothing of the process.
-            let library = unsafe { libloading::Library::new("libibverbs.so.1") }.map_err(reason)?;
-            // SAFETY: each symbol has the type that the header gives it, and the library stays loaded.
-            let functions = unsafe { Functions { $($name: *library.get(stringify!($name)).map_err(reason)?,)* } };
-            std::mem::forget(library);
-            Ok(functions)
+            // SAFETY: the library's initialisers ask nothing of the process. Each symbol has the type that
+            // the header gives it, and the library stays loaded.
+            unsafe {
+                let library = libloading::Library::new("libibverbs.so.1").map_err(reason)?;
+                let functions = Functions {
+                    $($name: *library.get(stringify!($name)).map_err(reason)?,)*
+                    $late: library.get(stringify!($late)).ok().map(|symbol| *symbol),
+                };
+                std::mem::forget(library);
+                Ok(functions)
+            }
         }
 
         #[cfg(feature = "rdma-sys")]
         #[allow(clippy::missing_transmute_annotations, reason = "the field gives the type")]
         fn fill() -> Result<Functions, String> {
             // SAFETY: these are the same C functions, declared with other Rust names for the same C types.
-            Ok(unsafe { Functions { $($name: std::mem::transmute(rdma_sys::$name as *const ()),)* } })
+            Ok(unsafe {
+                Functions {
+                    $($name: std::mem::transmute(rdma_sys::$name as *const ()),)*
+                    $late: Some(rdma_sys::$late),
+                }
+            })
         }
     };
 }
@@ -61,6 +73,7 @@ functions! {
     ibv_create_qp(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
     ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
     ibv_destroy_qp(*mut ibv_qp) -> c_int;
+    @optional ibv_is_fork_initialized() -> ibv_fork_status;
 }
 
 /// The table, or the loader's reason why there is none.
@@ -69,8 +82,14 @@ pub(super) fn functions() -> Result<&'static Functions, &'static str> {
     FUNCTIONS.get_or_init(|| fill().inspect(prepare_for_forks)).as_ref().map_err(String::as_str)
 }
 
-/// Keeps a fork from moving the parent's pinned pages. The library does nothing where the kernel sees to it.
+/// Keeps a fork from moving the parent's pinned pages.
 fn prepare_for_forks(functions: &Functions) {
+    // `ibv_fork_init` takes registered pages away from the child, in some versions even where the kernel
+    // would have copied them.
+    // SAFETY: it takes no arguments.
+    if functions.ibv_is_fork_initialized.is_some_and(|status| unsafe { status() } != IBV_FORK_DISABLED) {
+        return;
+    }
     // SAFETY: it takes no arguments, and this runs once.
     if let errno @ 1.. = unsafe { (functions.ibv_fork_init)() } {
         let error = io::Error::from_raw_os_error(errno);

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use uct_core::{Error, Settings, SetupError};
 
-use super::context::{Context, Device, Devices};
+use super::context::{Context, Device, Devices, check_descriptors};
 use super::port::{Candidate, Fabric, Gid};
 use super::sys::*;
 use super::{choice, library};
 
 /// At least one candidate, or why there is none.
 pub(super) fn ports(settings: &Settings) -> Result<Vec<Candidate>, SetupError> {
+    check_descriptors().map_err(|error| SetupError::new("list the verbs devices", error))?;
     let calls = library::functions().map_err(|why| {
         SetupError::new("load libibverbs", why)
             .with_remedy("install rdma-core (libibverbs1 and ibverbs-providers)")

@@ -6,7 +6,6 @@ mod tests;
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
-use uct_core::settings::NET_DEVICES;
 use uct_core::{Settings, SetupError};
 
 use super::port::{Candidate, Fabric, Gid};
@@ -32,9 +31,6 @@ pub(super) fn judge(found: Found<'_>, settings: &Settings) -> Result<Port, Setup
     let Found { device, number, limits, attr, gids, megabits } = found;
     let name = format!("{device}:{number}");
     let refuse = |why: &str, remedy: &str| SetupError::new(format!("use {name}"), why).with_remedy(remedy);
-    if !settings.get(&NET_DEVICES).allows(&name) {
-        return Err(refuse("UCT_NET_DEVICES leaves it out", "add it to that list"));
-    }
     match attr.state {
         IBV_PORT_ACTIVE => {}
         IBV_PORT_INIT | IBV_PORT_ARMED => {

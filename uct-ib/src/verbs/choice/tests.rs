@@ -118,11 +118,3 @@ fn a_port_of_no_use_says_why() {
     assert!(choose([found("a", &[(RoceV2, "::"), (RoceV2, "fe80::")])], "").contains("has no GID"));
     assert!(choose([Found { limits: Default::default(), ..infiniband() }], "").contains("shared receive"));
 }
-
-#[test]
-fn the_list_of_network_devices_rules_ports_out() {
-    let (settings, _) = Settings::from_vars(&[&NET_DEVICES], [("UCT_NET_DEVICES", "eth0,b")]).unwrap();
-    let judged = |name| judge(found(name, &[(RoceV2, IPV4)]), &settings);
-    assert!(judged("a").unwrap_err().to_string().contains("UCT_NET_DEVICES"));
-    assert_eq!(judged("b").unwrap().name, "b:1");
-}
