@@ -1,0 +1,8 @@
+//! What a hit touches. It takes no lock: one compare-and-swap gets an entry, and another releases it.
+
+pub(super) mod clock;
+mod directory;
+mod slot;
+
+pub(super) use directory::Directory;
+pub(super) use slot::{Slot, Use};

@@ -1,0 +1,231 @@
+//! The part of an entry that is used without the lock.
+//!
+//! A slot is reused but never freed while its cache lives, so a stale hint is safe to follow. Only
+//! [`Slot::try_use`] and [`State::try_release`] change it without the lock.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+
+use super::clock;
+use crate::rcache::Access;
+use crate::rcache::span::Span;
+
+const USERS: u64 = (1 << 24) - 1;
+/// The top bit of the users: there is no room for more.
+const CROWDED: u64 = 1 << 23;
+/// Lookups may find it.
+const OPEN: u64 = 1 << 24;
+/// Its last release must take the lock.
+const ATTENDED: u64 = 1 << 25;
+/// Its memory may have gone away.
+const GONE: u64 = 1 << 26;
+/// The remaining bits count lock-free hits and reuses of the slot, so a state that was read before the slot
+/// changed hands never matches again.
+const TICKET: u64 = 1 << 27;
+/// The top bit of the tickets, which must be carried out under the lock before they wrap.
+const CARRY: u64 = 1 << 63;
+
+#[derive(Default)]
+pub(in crate::rcache) struct State(AtomicU64);
+
+impl State {
+    /// Ends a use, unless it is the last of an attended entry.
+    #[inline]
+    pub(in crate::rcache) fn try_release(&self) -> bool {
+        self.0
+            .fetch_update(Release, Relaxed, |state| {
+                (state & (USERS | ATTENDED) != 1 | ATTENDED).then(|| state - 1)
+            })
+            .is_ok()
+    }
+}
+
+/// Proof that a user was counted in a slot.
+#[must_use]
+pub(in crate::rcache) struct Use<'a>(&'a Slot);
+
+impl<'a> Use<'a> {
+    #[inline]
+    pub(in crate::rcache) fn into_slot(self) -> &'a Slot {
+        self.0
+    }
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+pub(in crate::rcache) struct Slot {
+    pub(in crate::rcache) state: State,
+    start: AtomicUsize,
+    end: AtomicUsize,
+    last_used: AtomicU64,
+    keys: OnceLock<Box<[AtomicU64]>>,
+    id: u32,
+    access: AtomicU8,
+    has_keys: AtomicBool,
+}
+
+impl Slot {
+    pub(super) fn new(id: usize) -> Self {
+        Self { id: id as u32, ..Self::default() }
+    }
+
+    pub(in crate::rcache) fn id(&self) -> usize {
+        self.id as usize
+    }
+
+    /// Counts a user, if the entry is open and serves the request.
+    #[inline]
+    pub(super) fn try_use(&self, span: Span, access: Access) -> Option<Use<'_>> {
+        let counted = |state| {
+            let served = Span { start: self.start.load(Relaxed), end: self.end.load(Relaxed) };
+            let serves = served.covers(span) && access.bits() & !self.access.load(Relaxed) == 0;
+            (serves && state & (OPEN | CROWDED | CARRY) == OPEN).then(|| state + TICKET + 1)
+        };
+        self.state.0.fetch_update(AcqRel, Acquire, counted).ok().map(|_| Use(self))
+    }
+
+    #[inline]
+    pub(in crate::rcache) fn touch(&self) {
+        self.last_used.store(clock::tick(), Relaxed);
+    }
+
+    pub(in crate::rcache) fn last_used(&self) -> u64 {
+        self.last_used.load(Relaxed)
+    }
+
+    #[inline]
+    pub(in crate::rcache) fn key(&self, device: usize) -> Option<u64> {
+        self.has_keys.load(Acquire).then(|| Some(self.keys.get()?.get(device)?.load(Relaxed)))?
+    }
+
+    pub(in crate::rcache) fn set_keys(&self, keys: impl ExactSizeIterator<Item = u64>) {
+        let cells = self.keys.get_or_init(|| (0..keys.len()).map(|_| AtomicU64::new(0)).collect());
+        cells.iter().zip(keys).for_each(|(cell, key)| cell.store(key, Relaxed));
+        self.has_keys.store(true, Release);
+    }
+
+    pub(in crate::rcache) fn clear_keys(&self) {
+        self.has_keys.store(false, Relaxed);
+    }
+
+    /// Gives a vacant slot to a new, hidden entry with one user. That takes a ticket.
+    pub(in crate::rcache) fn occupy(&self) -> Use<'_> {
+        self.clear_keys();
+        self.end.store(0, Relaxed);
+        self.last_used.store(clock::publish(), Relaxed);
+        self.change(|state| ((state & !(TICKET - 1)) + TICKET) | ATTENDED | 1);
+        Use(self)
+    }
+
+    /// Lets [`try_use`](Self::try_use) serve requests, once the entry is open.
+    pub(in crate::rcache) fn serve(&self, span: Span, access: Access) {
+        self.start.store(span.start, Relaxed);
+        self.end.store(span.end, Relaxed);
+        self.access.store(access.bits(), Relaxed);
+    }
+
+    pub(in crate::rcache) fn open(&self) {
+        self.change(|state| state | OPEN);
+    }
+
+    pub(in crate::rcache) fn add_user(&self) -> Use<'_> {
+        self.change(|state| state + 1);
+        Use(self)
+    }
+
+    /// Returns whether that was the last.
+    pub(in crate::rcache) fn remove_user(&self) -> bool {
+        self.change(|state| state - 1) & USERS == 1
+    }
+
+    /// Hides the entry. Returns whether it is unused, and so will see no release.
+    pub(in crate::rcache) fn hide(&self) -> bool {
+        self.change(|state| state & !OPEN | ATTENDED) & USERS == 0
+    }
+
+    /// Hides the entry if it is unused, and otherwise attends to its last release. Returns whether it hid it.
+    pub(in crate::rcache) fn hide_if_unused(&self) -> bool {
+        self.change(|state| if state & USERS == 0 { state & !OPEN } else { state | ATTENDED }) & USERS == 0
+    }
+
+    /// Attends to the last release if the entry is in use, and returns whether it is.
+    pub(in crate::rcache) fn attend_if_used(&self) -> bool {
+        self.change(|state| if state & USERS == 0 { state } else { state | ATTENDED }) & USERS != 0
+    }
+
+    pub(in crate::rcache) fn stop_attending(&self) {
+        self.change(|state| state & !ATTENDED);
+    }
+
+    pub(in crate::rcache) fn mark_gone(&self) {
+        self.change(|state| state | GONE);
+    }
+
+    /// Takes out the tickets that would soon wrap, and returns how many.
+    pub(in crate::rcache) fn carry(&self) -> u64 {
+        if self.load() & CARRY == 0 { 0 } else { (self.change(|state| state & !CARRY) & CARRY) / TICKET }
+    }
+
+    pub(in crate::rcache) fn tickets(&self) -> u64 {
+        self.load() / TICKET
+    }
+
+    pub(in crate::rcache) fn users(&self) -> u64 {
+        self.load() & USERS
+    }
+
+    pub(in crate::rcache) fn is_open(&self) -> bool {
+        self.load() & OPEN != 0
+    }
+
+    /// Whether it is open, and has room for another user.
+    pub(in crate::rcache) fn is_usable(&self) -> bool {
+        self.load() & (OPEN | CROWDED) == OPEN
+    }
+
+    pub(in crate::rcache) fn is_gone(&self) -> bool {
+        self.load() & GONE != 0
+    }
+
+    fn load(&self) -> u64 {
+        self.state.0.load(Acquire)
+    }
+
+    /// Returns the state before.
+    fn change(&self, change: impl Fn(u64) -> u64) -> u64 {
+        self.state.0.fetch_update(AcqRel, Acquire, |state| Some(change(state))).unwrap_or_else(|state| state)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SPAN: Span = Span { start: 4096, end: 8192 };
+
+    fn open_slot(state: u64) -> Slot {
+        let slot = Slot::new(0);
+        slot.serve(SPAN, Access::all());
+        slot.state.0.store(state | OPEN, Relaxed);
+        slot
+    }
+
+    #[test]
+    fn tickets_are_carried_and_never_wrap() {
+        let slot = open_slot(CARRY - TICKET);
+        let before = slot.tickets();
+        assert!(slot.try_use(SPAN, Access::empty()).is_some());
+        assert!(slot.try_use(SPAN, Access::empty()).is_none());
+        assert_eq!(slot.carry() + slot.tickets(), before + 1);
+        assert!(slot.try_use(SPAN, Access::empty()).is_some());
+    }
+
+    #[test]
+    fn forgotten_guards_cannot_overflow_the_users() {
+        let slot = open_slot(CROWDED - 1);
+        assert!(slot.try_use(SPAN, Access::empty()).is_some());
+        assert!(slot.try_use(SPAN, Access::empty()).is_none());
+        assert!(!slot.is_usable());
+    }
+}
