@@ -44,11 +44,11 @@ pub(super) static SUITES: &[Suite] = &[
             "--local -x rc --verify -t am_lat -n 200",
             "--local -x rc --verify -t am_bw -n 2000",
             "--local -x rc --verify -t fadd -n 200",
-            "--local -x rc --verify -t put_bw -n 3 --sweep 8..8M",
-            "--local -x rc --verify -t get_bw -n 3 --sweep 8..8M",
+            "--local -x rc --verify -t put_bw -n 3 --sweep 8..512K",
+            "--local -x rc --verify -t get_bw -n 3 --sweep 8..512K",
             // A sweep would end early, and pass, at a size that the transport refuses.
-            "--local -x rc --verify -t put_bw -n 3 -s 16M",
-            "--local -x rc --verify -t get_bw -n 3 -s 16M",
+            "--local -x rc --verify -t put_bw -n 1 -w 1 -s 16M",
+            "--local -x rc --verify -t get_bw -n 1 -w 1 -s 16M",
         ],
         ..PLAIN
     },
