@@ -50,8 +50,8 @@ impl VerbsDomain {
         if owner.all.len() > self.budget.budget.max_bytes() {
             return None;
         }
-        // SAFETY: peers get no access, and the owner drops the guard before it frees the memory.
         let get = |access| {
+            // SAFETY: peers get no access, and the owner drops the guard before it frees the memory.
             self.cache.get(unsafe { Request::new(owner.all, access).owned() }).map(|it| (access, it))
         };
         // A source often becomes a sink, so ask for both at once. Only read-only memory refuses that.

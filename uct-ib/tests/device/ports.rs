@@ -55,3 +55,21 @@ fn ends_whose_mtus_differ_move_many_packets_both_ways() {
         initiator.check_get(&mut vec![0; LEN], 2);
     });
 }
+
+/// This one needs no device either.
+#[test]
+#[cfg(not(feature = "rdma-sys"))]
+fn a_library_that_does_not_load_is_named_with_a_remedy() {
+    case!(rc().optional(false), |t| {
+        let without_library = t.role(|_| {
+            let why = Rc::devices(&Settings::default()).remove(0).attributes.unwrap_err().to_string();
+            assert!(why.starts_with("cannot load libibverbs: ") && why.contains("libibverbs.so.1"), "{why}");
+            assert!(why.contains("install rdma-core"), "{why}");
+        });
+        let directory = std::env::temp_dir().join(format!("uct-no-verbs-{:x}", ucs::os::random_id()));
+        std::fs::create_dir(&directory).unwrap();
+        std::fs::write(directory.join("libibverbs.so.1"), "").unwrap();
+        without_library.spawn_with(|command| _ = command.env("LD_LIBRARY_PATH", &directory)).join();
+        std::fs::remove_dir_all(directory).unwrap();
+    });
+}
