@@ -29,7 +29,7 @@ const CAPABILITIES: [(&str, Features); 6] = [
     ("reaches other hosts", Features::INTER_HOST),
     ("one-sided put and get", Features::ONE_SIDED_RMA),
     ("one-sided atomics", Features::ONE_SIDED_ATOMICS),
-    ("64-bit add and compare-swap by the device", Features::DEVICE_ATOMICS),
+    ("atomics by the device", Features::DEVICE_ATOMICS),
     ("atomic with the CPU", Features::CPU_ATOMICS),
 ];
 
