@@ -36,6 +36,7 @@
 //! |---|---|---|
 //! | `self` | `Loopback` | the iface itself |
 //! | `posix` | `Posix` | processes on this host, through shared memory |
+//! | `cma` | `Cma` | the same, and their private memory by cross-memory attach |
 //! | `rc` | `Rc` | any host, through InfiniBand or RoCE |
 //!
 //! | To choose one | Use |

@@ -2,10 +2,12 @@
 //!
 //! Messages travel through one ring in shared memory for each direction. The transports differ only in how
 //! a peer reaches a region.
-#![cfg_attr(any(loom, not(feature = "posix")), allow(unused, unreachable_pub))]
+#![cfg_attr(any(loom, not(all(feature = "posix", feature = "cma"))), allow(unused, unreachable_pub))]
 
 #[cfg(not(loom))]
 mod backend;
+#[cfg(all(feature = "cma", not(loom)))]
+mod cma;
 #[cfg(all(feature = "posix", not(loom)))]
 mod posix;
 #[cfg(not(loom))]
@@ -14,5 +16,7 @@ mod ring;
 pub mod settings;
 mod shm;
 
+#[cfg(all(feature = "cma", not(loom)))]
+pub use cma::Cma;
 #[cfg(all(feature = "posix", not(loom)))]
 pub use posix::Posix;

@@ -1,15 +1,16 @@
 //! The `posix` transport: a region is a memory file, which its owner passes to each importer.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
 use ucs::alloc::{ALLOC_METHODS, Backing, Method, Request, Source};
 use ucs::racy::Memory;
 use ucs::settings::Entry;
-use uct_core::transport::{Block, Grant, PrivateDomain, Registration};
+use uct_core::transport::{Block, Grant, PrivateDomain, Reach, Registration};
 use uct_core::{Buffer, Domain, Error, Features, Region, Result, Rights, Settings, SetupError, Transport};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Card};
 use crate::queue::{Line, Queues};
 use crate::shm::{Mapping, SharedFile, SharedPages};
 
@@ -70,23 +71,38 @@ impl Registration for RegionFile {
 
 impl Backend for Files {
     const NAME: &'static str = "posix";
-    const FEATURES: Features =
-        Features::ONE_SIDED_RMA.union(Features::ONE_SIDED_ATOMICS).union(Features::CPU_ATOMICS);
+    type Peer = ();
+    type Window = Infallible;
 
     fn open(settings: &Settings) -> Result<(Self, Arc<dyn Domain>), SetupError> {
         let (methods, private) = (settings.get(&ALLOC_METHODS), PrivateDomain::new(settings));
         Ok((Self, Arc::new(FileDomain { methods, private })))
     }
 
-    fn grant(&mut self, line: &mut Line, block: &Arc<Block>) -> Result<Option<Grant>> {
+    fn features(&self) -> Features {
+        Features::ONE_SIDED_RMA | Features::ONE_SIDED_ATOMICS | Features::CPU_ATOMICS
+    }
+
+    fn meet(&mut self, _: &Line, _: Card) -> Result<()> {
+        Ok(())
+    }
+
+    fn grant(&mut self, (): &mut (), line: &mut Line, block: &Arc<Block>) -> Result<Option<Grant>> {
         let file = block.registrations().of::<RegionFile>().next();
         file.map(|RegionFile(file)| line.send_file(file).map(|()| Grant::default())).transpose()
     }
 
-    fn attach(&mut self, line: &mut Line, _grant: Grant, len: usize, writable: bool) -> Result<Memory> {
+    fn attach(
+        &mut self,
+        (): &mut (),
+        line: &mut Line,
+        _: Grant,
+        len: usize,
+        writable: bool,
+    ) -> Result<Reach<Infallible>> {
         line.listen()?;
         let file = line.take_file().ok_or(Error::Protocol("it granted a region and sent no file"))??;
-        Mapping::memory(&file, len, writable)
+        Mapping::memory(&file, len, writable).map(Reach::Mapped)
     }
 }
 

@@ -21,4 +21,11 @@ pub static SOCKET_DIR: Setting<String> = Setting::new(
     "A directory of this host alone, shared with peers in other network namespaces, which abstract sockets do not reach",
 );
 
+/// Whether `cma` may loosen this process's `ptrace` policy.
+pub static CMA_ANY_PTRACER: Setting<bool> = Setting::new(
+    "CMA_ANY_PTRACER",
+    "no",
+    "Let any process of this user ptrace this one, which cma needs where Yama's ptrace_scope is 1",
+);
+
 pub(crate) static OWN: &[&dyn Entry] = &[&RING_MAX, &RING_BUDGET, &SOCKET_DIR];

@@ -21,6 +21,8 @@ bitflags::bitflags! {
         /// iface's own domain. Without `CPU_ATOMICS` those are atomic only with each other, through the one
         /// device, and the rest only with each other and with [`Region::atomic`](crate::Region::atomic).
         const DEVICE_ATOMICS = 1 << 5;
+        /// A peer that does not keep to the protocol can reach memory beyond the regions that it was given.
+        const TRUSTS_PEER = 1 << 6;
     }
 }
 

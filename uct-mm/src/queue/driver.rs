@@ -1,7 +1,6 @@
 //! Takes each endpoint from its socket, through the handshake, to its rings.
 
 use std::collections::HashMap;
-use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,12 +8,12 @@ use std::time::{Duration, Instant};
 use uct_core::transport::{self, Core, Driver, Engine, Handler, Host, Link, Signal, Switchboard};
 use uct_core::{Attributes, Ep, Error, Features, Result, Settings, SetupError};
 
-use super::Line;
 use super::doorbell::Doorbell;
 use super::handshake::Handshake;
 use super::inbox::Inbox;
 use super::outbox::{Outbox, Outlet};
 use super::place::Place;
+use super::{Line, estate};
 use crate::backend::Backend;
 use crate::ring::Budget;
 use crate::settings::{RING_BUDGET, RING_MAX};
@@ -25,16 +24,15 @@ const TICK: Duration = Duration::from_millis(2);
 
 /// The [`Driver`] of every shared-memory transport.
 #[derive(Debug)]
-pub struct Queues<B> {
+pub struct Queues<B: Backend> {
     inbox: Inbox,
     board: Switchboard,
-    handshakes: HashMap<Ep, Handshake>,
+    handshakes: HashMap<Ep, Handshake<B>>,
     signals: Vec<Signal>,
     next_tick: Instant,
     doorbell_file: Arc<SharedFile>,
     place: Place,
     address: Vec<u8>,
-    backend: PhantomData<B>,
 }
 
 impl<B: Backend> Queues<B> {
@@ -56,10 +54,9 @@ impl<B: Backend> Queues<B> {
             next_tick: Instant::now(),
             doorbell_file,
             place,
-            backend: PhantomData,
         };
         let budget = Budget::new(settings.get(&RING_MAX).0, settings.get(&RING_BUDGET).0);
-        let features = Features::INTER_PROCESS | B::FEATURES;
+        let features = Features::INTER_PROCESS | backend.features();
         let attributes = Attributes::new(B::NAME, device, features, Outbox::<B>::MAX_MESSAGE);
         Ok(Engine::new(Outbox { budget, backend, spare }, queues, attributes, domain, settings))
     }
@@ -87,6 +84,7 @@ impl<B: Backend> Queues<B> {
             self.inbox.tick(now);
             self.retry_handshakes(core);
             self.reclaim_rings(core);
+            estate::settle();
         }
         work
     }
@@ -107,7 +105,7 @@ impl<B: Backend> Queues<B> {
 
     fn shake_hands(&mut self, core: &mut Core<Outbox<B>>, ep: Ep) {
         let Some(mut handshake) = self.handshakes.remove(&ep) else { return };
-        let outcome = handshake.advance(&self.doorbell_file, &mut core.link.budget);
+        let outcome = handshake.advance(&self.doorbell_file, &mut core.link);
         let Handshake { peer_process, peer_gone, .. } = handshake;
         match outcome {
             Ok(false) => return drop(self.handshakes.insert(ep, handshake)),
@@ -115,8 +113,8 @@ impl<B: Backend> Queues<B> {
             Err(error) => {
                 if let Error::Limit { .. } | Error::Os { .. } = error {
                     tracing::warn!(transport = B::NAME, %error, "a connection could not be set up");
-                    handshake.line.refuse();
                 }
+                handshake.line.refuse(error);
                 core.end(ep, Err(error));
             }
         }
@@ -175,11 +173,14 @@ impl<B: Backend> Driver for Queues<B> {
         self.inbox.resume(ep);
     }
 
-    fn detach(&mut self, outbox: &mut Outbox<B>, ep: Ep, outlet: Option<Outlet>) {
+    fn detach(&mut self, outbox: &mut Outbox<B>, ep: Ep, outlet: Option<Outlet<B>>) {
         self.board.forget(ep);
         self.inbox.remove(ep);
         self.handshakes.remove(&ep).and_then(|handshake| handshake.finish(&mut outbox.budget));
-        outlet.into_iter().for_each(|outlet| outlet.ring.retire(&mut outbox.budget));
+        if let Some(Outlet { ring, line, lent, .. }) = outlet {
+            ring.retire(&mut outbox.budget);
+            lent.bequeath(line);
+        }
     }
 
     fn arm(&mut self, _core: &mut Core<Outbox<B>>) -> bool {
@@ -192,7 +193,7 @@ impl<B: Backend> Driver for Queues<B> {
     }
 }
 
-impl<B> AsFd for Queues<B> {
+impl<B: Backend> AsFd for Queues<B> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.board.as_fd()
     }

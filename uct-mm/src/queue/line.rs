@@ -23,6 +23,8 @@ const WAKE: u8 = b'W';
 const FILE: u8 = b'F';
 /// The sender could not set the connection up.
 const REFUSAL: u8 = b'X';
+/// The sender's back end cannot reach the receiver.
+const UNREACHABLE: u8 = b'U';
 
 /// No correct peer has more files on their way.
 const MAX_FILES: usize = 2;
@@ -46,8 +48,13 @@ impl Line {
         self.say(WAKE);
     }
 
-    pub(super) fn refuse(&self) {
-        self.say(REFUSAL);
+    /// Tells the peer why the handshake ends, if that is no fault of its own.
+    pub(super) fn refuse(&self, error: Error) {
+        match error {
+            Error::Limit { .. } | Error::Os { .. } => self.say(REFUSAL),
+            Error::Unreachable(_) => self.say(UNREACHABLE),
+            _ => {}
+        }
     }
 
     /// If the socket is full the peer has reason to wake already, and a hang-up shows when reading.
@@ -97,6 +104,11 @@ impl Line {
                     (REFUSAL, _) if received.bytes == 1 => {
                         return Err(Error::Unreachable(
                             "it is out of memory, or at its RLIMIT_NOFILE, RLIMIT_FSIZE or vm.max_map_count",
+                        ));
+                    }
+                    (UNREACHABLE, _) if received.bytes == 1 => {
+                        return Err(Error::Unreachable(
+                            "it cannot reach this process by this transport, for their namespaces or permissions",
                         ));
                     }
                     _ => return Err(Error::Protocol("its socket carries bytes that make no sense")),

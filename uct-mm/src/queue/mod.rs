@@ -4,6 +4,7 @@
 
 mod doorbell;
 mod driver;
+mod estate;
 mod handshake;
 mod inbox;
 mod index_set;
@@ -13,3 +14,4 @@ mod place;
 
 pub(crate) use driver::Queues;
 pub(crate) use line::Line;
+pub(crate) use outbox::{Outbox, Outlet};

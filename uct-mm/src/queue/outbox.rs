@@ -8,6 +8,7 @@ use uct_core::{Error, Result};
 
 use super::Line;
 use super::doorbell::Doorbell;
+use super::estate::Lent;
 use crate::backend::Backend;
 use crate::ring::{Attention, Budget, Producer};
 use crate::shm::SpareMappings;
@@ -16,21 +17,23 @@ use crate::shm::SpareMappings;
 #[derive(Debug)]
 pub struct Outbox<B> {
     pub(super) budget: Budget,
-    pub(super) backend: B,
+    pub(crate) backend: B,
     /// Lets rings change size, in either direction, when the process can map nothing more.
     pub(super) spare: SpareMappings,
 }
 
 /// The way to one peer.
 #[derive(Debug)]
-pub struct Outlet {
+pub struct Outlet<B: Backend> {
     pub(super) ring: Producer,
     pub(super) line: Line,
     pub(super) doorbell: Doorbell,
     pub(super) bell: usize,
+    pub(super) lent: Lent,
+    pub(crate) peer: B::Peer,
 }
 
-impl Outlet {
+impl<B: Backend> Outlet<B> {
     /// Makes sure that the peer sees what was published.
     #[inline(always)]
     pub(super) fn announce(&self) {
@@ -52,13 +55,13 @@ impl Outlet {
 impl<B: Backend> Link for Outbox<B> {
     const NAME: &'static str = B::NAME;
     const DELIVERS_ON_SEND: bool = true;
-    type Conn = Outlet;
-    type Window = std::convert::Infallible;
+    type Conn = Outlet<B>;
+    type Window = B::Window;
 
     #[inline(always)]
     fn send(
         &mut self,
-        outlet: &mut Outlet,
+        outlet: &mut Outlet<B>,
         tag: u16,
         max_len: usize,
         fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
@@ -71,33 +74,42 @@ impl<B: Backend> Link for Outbox<B> {
         Ok(())
     }
 
-    fn has_room(&mut self, outlet: &mut Outlet) -> bool {
+    fn has_room(&mut self, outlet: &mut Outlet<B>) -> bool {
         outlet.ring.has_new_credit()
     }
 
-    fn wake_on_room(&mut self, outlet: &mut Outlet) {
+    fn wake_on_room(&mut self, outlet: &mut Outlet<B>) {
         outlet.ring.want_room();
     }
 
-    fn say_goodbye(&mut self, outlet: &mut Outlet) {
+    fn say_goodbye(&mut self, outlet: &mut Outlet<B>) {
         outlet.ring.end();
         outlet.announce();
     }
 
-    fn grant(&mut self, outlet: &mut Outlet, block: &Arc<Block>) -> Result<Option<Grant>> {
-        self.backend.grant(&mut outlet.line, block)
+    fn grant(&mut self, outlet: &mut Outlet<B>, block: &Arc<Block>) -> Result<Option<Grant>> {
+        if B::LENDS_OWN_PAGES {
+            outlet.lent.add(block);
+        }
+        self.backend.grant(&mut outlet.peer, &mut outlet.line, block)
     }
 
-    fn attach(&mut self, outlet: &mut Outlet, grant: Grant, len: u64, writable: bool) -> Result<Reach<Self::Window>> {
+    fn attach(
+        &mut self,
+        outlet: &mut Outlet<B>,
+        grant: Grant,
+        len: u64,
+        writable: bool,
+    ) -> Result<Reach<Self::Window>> {
         let len =
             usize::try_from(len).map_err(|_| Error::TooLarge { size: usize::MAX, limit: usize::MAX })?;
-        self.backend.attach(&mut outlet.line, grant, len, writable).map(Reach::Mapped)
+        self.backend.attach(&mut outlet.peer, &mut outlet.line, grant, len, writable)
     }
 }
 
-impl<B> Outbox<B> {
+impl<B: Backend> Outbox<B> {
     #[cold]
-    fn make_room(&mut self, outlet: &mut Outlet, len: usize) -> Result<()> {
+    fn make_room(&mut self, outlet: &mut Outlet<B>, len: usize) -> Result<()> {
         let result = self.spare.lend(|| outlet.ring.make_room(len, &mut self.budget));
         // A marker may have been published, and the record after it may yet be abandoned.
         outlet.announce();

@@ -6,7 +6,8 @@ use ucs::racy::Racy;
 use uct_core::{Error, Result};
 
 use super::layout::{
-    ATTENTION_AT, Attention, BELL_AT, CREDIT_AT, Cursor, FORMAT, FORMAT_AT, Header, WANTS_ROOM_AT, area, whole_words,
+    ATTENTION_AT, Attention, BELL_AT, CARD_AT, CREDIT_AT, Cursor, FORMAT, FORMAT_AT, Header, Introduction,
+    WANTS_ROOM_AT, area, whole_words,
 };
 use super::{Segment, fence};
 
@@ -36,13 +37,17 @@ pub(crate) struct Consumer {
 }
 
 impl Consumer {
-    /// Opens the ring in `segment`, and returns the producer's bell too.
-    pub(crate) fn new(segment: Segment) -> Result<(Self, usize)> {
+    /// Opens the ring in `segment`.
+    pub(crate) fn new(segment: Segment) -> Result<(Self, Introduction)> {
         if segment.word(FORMAT_AT).load(Relaxed) != FORMAT {
             return Err(Error::Unreachable("its rings have another format version"));
         }
         let (bell, cursor) = (segment.word(BELL_AT).load(Relaxed) as usize, Cursor::FIRST);
-        Ok((Self { segment, credit_due: cursor.offset + cursor.size / 4, cursor }, bell))
+        let card = std::array::from_fn(|index| segment.word(CARD_AT + 8 * index).load(Relaxed));
+        Ok((
+            Self { segment, credit_due: cursor.offset + cursor.size / 4, cursor },
+            Introduction { bell, card },
+        ))
     }
 
     #[inline(always)]

@@ -12,6 +12,8 @@ pub(super) const FORMAT: u64 = u64::from_le_bytes(*b"UCTRNG\x01\0");
 pub(super) const FORMAT_AT: usize = 0;
 /// The bit of the producer's own doorbell that stands for this peer.
 pub(super) const BELL_AT: usize = 8;
+/// Four words from the producer's back end.
+pub(super) const CARD_AT: usize = 16;
 /// The position up to which the consumer has finished.
 pub(super) const CREDIT_AT: usize = 128;
 /// An [`Attention`].
@@ -34,6 +36,13 @@ pub(super) const fn area(size: usize) -> Range<usize> {
 #[inline(always)]
 pub(super) const fn whole_words(len: usize) -> usize {
     (len + 7) & !7
+}
+
+/// What a new ring tells its consumer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Introduction {
+    pub(crate) bell: usize,
+    pub(crate) card: [u64; 4],
 }
 
 /// How the consumer learns of the next record.

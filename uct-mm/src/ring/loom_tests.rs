@@ -79,7 +79,7 @@ struct Receiver {
 fn ring(max_size: usize) -> (Sender, Receiver) {
     let mut budget = Budget::new(max_size, usize::MAX / 2);
     let segment = Segment::new(budget.file_len());
-    let ring = Producer::new(segment.clone(), 0, &mut budget);
+    let ring = Producer::new(segment.clone(), Default::default(), &mut budget);
     let receiver = Receiver { ring: Consumer::new(segment.clone()).unwrap().0, segment: segment.clone() };
     (Sender { ring, budget, segment }, receiver)
 }
@@ -163,7 +163,8 @@ fn a_producer_that_sleeps_for_room_is_woken() {
         assert_eq!(sender.send(3), Err(Error::WouldBlock));
         let socket = Rc::new(Notify::new());
         let far_end = socket.clone();
-        let consumer = thread::spawn(move || (0..2).for_each(|number| receiver.expect(number, || far_end.notify())));
+        let consumer =
+            thread::spawn(move || (0..2).for_each(|number| receiver.expect(number, || far_end.notify())));
         sender.ring.want_room();
         if !sender.ring.has_new_credit() {
             socket.wait();

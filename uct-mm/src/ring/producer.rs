@@ -8,11 +8,11 @@ use ucs::racy::RacyMut;
 use uct_core::{Error, Result};
 
 use super::layout::{
-    ATTENTION_AT, Attention, BELL_AT, CREDIT_AT, Cursor, FIRST_POSITION, FORMAT, FORMAT_AT, Header, MIN_SIZE,
-    WANTS_ROOM_AT, area, whole_words,
+    ATTENTION_AT, Attention, BELL_AT, CARD_AT, CREDIT_AT, Cursor, FIRST_POSITION, FORMAT, FORMAT_AT, Header,
+    Introduction, MIN_SIZE, WANTS_ROOM_AT, area, whole_words,
 };
-use ucs::racy::prefetch_for_write;
 use super::{Segment, fence};
+use ucs::racy::prefetch_for_write;
 
 /// Payloads from this length on start on a cache line, which makes both copies faster.
 const ALIGN_FROM: usize = 256;
@@ -72,10 +72,15 @@ pub(crate) struct Producer {
 }
 
 impl Producer {
-    /// Lays a ring out in a zeroed `segment`, and tells the consumer its `bell`.
-    pub(crate) fn new(segment: Segment, bell: usize, budget: &mut Budget) -> Self {
+    /// Lays a ring out in a zeroed `segment`.
+    pub(crate) fn new(
+        segment: Segment,
+        Introduction { bell, card }: Introduction,
+        budget: &mut Budget,
+    ) -> Self {
         segment.word(FORMAT_AT).store(FORMAT, Relaxed);
         segment.word(BELL_AT).store(bell as u64, Relaxed);
+        (0..).zip(card).for_each(|(index, word)| segment.word(CARD_AT + 8 * index).store(word, Relaxed));
         segment.word(CREDIT_AT).store(FIRST_POSITION, Relaxed);
         budget.used += MIN_SIZE;
         Self {

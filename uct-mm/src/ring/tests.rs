@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use uct_core::{Error, Result};
 
 use super::layout::{CREDIT_AT, FORMAT_AT, Header, MIN_SIZE};
-use super::{Budget, Consumer, FIRST_PAGE, Next, Producer};
+use super::{Budget, Consumer, FIRST_PAGE, Introduction, Next, Producer};
 use crate::shm::{Mapping, SharedFile};
 
 const MAX_SIZE: usize = 256 << 10;
@@ -27,9 +27,10 @@ impl Ring {
         let mut budget = Budget::new(MAX_SIZE, limit);
         let file = SharedFile::create("test", budget.file_len(), FIRST_PAGE).unwrap();
         let map = || Mapping::new(&file, FIRST_PAGE).unwrap();
-        let producer = Producer::new(map(), 7, &mut budget);
-        let (consumer, bell) = Consumer::new(map()).unwrap();
-        assert_eq!(bell, 7);
+        let introduction = Introduction { bell: 7, card: [1, 2, 3, 4] };
+        let producer = Producer::new(map(), introduction, &mut budget);
+        let (consumer, heard) = Consumer::new(map()).unwrap();
+        assert_eq!(heard, introduction);
         Self { producer, consumer, budget, file }
     }
 

@@ -24,13 +24,14 @@ struct Options {
     json: bool,
 }
 
-const CAPABILITIES: [(&str, Features); 6] = [
+const CAPABILITIES: [(&str, Features); 7] = [
     ("reaches other processes", Features::INTER_PROCESS),
     ("reaches other hosts", Features::INTER_HOST),
     ("one-sided put and get", Features::ONE_SIDED_RMA),
     ("one-sided atomics", Features::ONE_SIDED_ATOMICS),
     ("atomics by the device", Features::DEVICE_ATOMICS),
     ("atomic with the CPU", Features::CPU_ATOMICS),
+    ("trusts peers with memory", Features::TRUSTS_PEER),
 ];
 
 fn main() -> ExitCode {

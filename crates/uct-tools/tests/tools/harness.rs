@@ -31,10 +31,10 @@ pub(crate) fn skip(why: &str) {
     io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
 }
 
-/// The transports of this build, less those that need a device which this machine lacks.
+/// The transports of this build, less those that need a device or a permission which this machine lacks.
 pub(crate) fn usable_transports() -> impl Iterator<Item = &'static str> {
     uct::transports().iter().copied().filter(|&name| {
-        name != "rc" || uct::open(name).inspect_err(|why| skip(&format!("{name}: {why}"))).is_ok()
+        ["self", "posix"].contains(&name) || uct::open(name).inspect_err(|why| skip(&format!("{name}: {why}"))).is_ok()
     })
 }
 
