@@ -41,6 +41,8 @@ fn each_mistake_is_one_line() {
         ("-t fadd -s 16", "-s 4 or -s 8"),
         ("-t fadd -D zcopy", "no zcopy"),
         ("-t mpool -s 0", "at least 1"),
+        ("-t rcache_hit -s 0", "at least 1"),
+        ("-t rcache_hit -s 1M", "at most 100000"),
         ("-t mpool -s 60G", "available"),
         ("-s 64", "-t"),
         ("-b /dev/null/batch", "cannot read"),

@@ -113,3 +113,11 @@ fn mpool_runs_whole_rounds_in_one_process() {
     assert_eq!(perftest("-t mpool -s 64 -n 20 --json").result()["iterations"], 64);
     assert_eq!(perftest("--local -t mpool -s 1000 -n 5k --verify --json").result()["iterations"], 5000);
 }
+
+#[test]
+fn rcache_hit_finds_the_right_entry_every_time() {
+    let _turn = turn();
+    for words in ["-s 1", "--local -s 3000 --verify"] {
+        assert_eq!(perftest(&format!("-t rcache_hit {words} -n 20k --json")).result()["iterations"], 20_000);
+    }
+}

@@ -12,6 +12,7 @@ pub(crate) const MAX_PARTS: usize = 1024;
 pub(crate) const MAX_IOV_PARTS: usize = 16;
 pub(crate) const MAX_OUTSTANDING: usize = 1 << 16;
 pub(crate) const MAX_ITERATIONS: u64 = 1_000_000_000_000;
+const MAX_CACHED_REGIONS: usize = 100_000;
 pub(crate) const POOL_OBJECT: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -42,6 +43,8 @@ pub(crate) enum Test {
     Cswap,
     /// Memory pool get and put, in rounds of SIZE objects
     Mpool,
+    /// Registration cache get and release, among SIZE cached regions
+    RcacheHit,
 }
 
 /// What a test exercises.
@@ -60,7 +63,7 @@ impl Test {
             Self::AmLat | Self::AmBw => Family::Message,
             Self::PutLat | Self::PutBw | Self::Get | Self::GetBw => Family::Rma,
             Self::AddLat | Self::AddMr | Self::Fadd | Self::Swap | Self::Cswap => Family::Atomic,
-            Self::Mpool => Family::Service,
+            Self::Mpool | Self::RcacheHit => Family::Service,
         }
     }
 
@@ -147,7 +150,17 @@ impl Spec {
         ensure!(size <= MAX_SIZE, "the size is above the limit of {}", Size(MAX_SIZE));
         ensure!((1..=MAX_OUTSTANDING).contains(&self.outstanding), "-O takes 1 to {MAX_OUTSTANDING}");
         ensure!(self.window != Some(0), "-W must be at least 1");
-        ensure!(size > 0 || !matches!(test, Test::PutLat | Test::Mpool), "{test} needs a size of at least 1");
+        ensure!(
+            size > 0 || (test != Test::PutLat && family != Family::Service),
+            "{test} needs a size of at least 1"
+        );
+        if test == Test::RcacheHit {
+            ensure!(
+                size <= MAX_CACHED_REGIONS,
+                "{test} takes at most {MAX_CACHED_REGIONS} regions, not {size}"
+            );
+            ensure!(self.corrupt.is_none(), "{test} moves no bytes for --corrupt to spoil");
+        }
         ensure!(
             !(test.watches_memory() && self.wait == Wait::Sleep),
             "{test} waits for memory to change, which wakes no sleeper; use --wait spin"

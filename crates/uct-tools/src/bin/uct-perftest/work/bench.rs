@@ -144,7 +144,7 @@ impl<'a, T: Transport> Bench<'a, T> {
             Test::AddLat | Test::AddMr | Test::Fadd | Test::Swap | Test::Cswap => {
                 self.atomics::<General>(count)
             }
-            Test::Mpool => bail!("mpool uses no transport"),
+            Test::Mpool | Test::RcacheHit => bail!("this test uses no transport"),
         }
     }
 

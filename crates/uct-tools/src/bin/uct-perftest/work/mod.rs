@@ -9,6 +9,7 @@ mod messages;
 mod mode;
 mod mpool;
 mod pattern;
+mod rcache;
 mod rma;
 mod setup;
 
@@ -19,7 +20,7 @@ pub(crate) use measure::{Measurement, Schedule, Workload, measure};
 use setup::Memory;
 
 use crate::control::{Control, Message, PATIENCE, out_of_turn};
-use crate::spec::{Family, Spec};
+use crate::spec::{Family, Spec, Test};
 
 /// The test cannot run with these parameters. Nothing was started, so other tests still can.
 #[derive(Debug, thiserror::Error)]
@@ -42,8 +43,10 @@ pub(crate) fn needs_no_peer(spec: &Spec) -> bool {
 
 /// Runs a test in this process alone.
 pub(crate) fn alone(spec: &Spec, settings: &Settings, measure: Measure<'_>) -> Result<Measurement> {
-    if spec.test.family() == Family::Service {
-        return measure(&mut mpool::Rounds::new(spec)?);
+    match spec.test {
+        Test::Mpool => return measure(&mut mpool::Rounds::new(spec)?),
+        Test::RcacheHit => return measure(&mut rcache::Hits::new(spec)?),
+        _ => {}
     }
     uct::with_transport(&spec.transport, Lead { spec, settings, measure, reach: Box::new(|| Ok(None)) })?
 }
