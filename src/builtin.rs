@@ -62,6 +62,7 @@ macro_rules! transports {
 transports! {
     "self" => uct_core::Loopback;
     "posix" => uct_mm::Posix + settings;
+    "sysv" => uct_mm::Sysv + settings;
     "cma" => uct_mm::Cma + settings;
     "rc" => uct_ib::Rc + settings;
 }

@@ -36,7 +36,8 @@
 //! |---|---|---|
 //! | `self` | `Loopback` | the iface itself |
 //! | `posix` | `Posix` | processes on this host, through shared memory |
-//! | `cma` | `Cma` | the same, and their private memory by cross-memory attach |
+//! | `sysv` | `Sysv` | those of one user and IPC namespace, through System V segments |
+//! | `cma` | `Cma` | processes on this host, and their private memory by cross-memory attach |
 //! | `rc` | `Rc` | any host, through InfiniBand or RoCE |
 //!
 //! | To choose one | Use |

@@ -2,12 +2,17 @@
 //!
 //! Messages travel through one ring in shared memory for each direction. The transports differ only in how
 //! a peer reaches a region.
-#![cfg_attr(any(loom, not(all(feature = "posix", feature = "cma"))), allow(unused, unreachable_pub))]
+#![cfg_attr(
+    any(loom, not(all(feature = "posix", feature = "sysv", feature = "cma"))),
+    allow(unused, unreachable_pub)
+)]
 
 #[cfg(not(loom))]
 mod backend;
 #[cfg(all(feature = "cma", not(loom)))]
 mod cma;
+#[cfg(not(loom))]
+mod domain;
 #[cfg(all(feature = "posix", not(loom)))]
 mod posix;
 #[cfg(not(loom))]
@@ -15,8 +20,12 @@ mod queue;
 mod ring;
 pub mod settings;
 mod shm;
+#[cfg(all(feature = "sysv", not(loom)))]
+mod sysv;
 
 #[cfg(all(feature = "cma", not(loom)))]
 pub use cma::Cma;
 #[cfg(all(feature = "posix", not(loom)))]
 pub use posix::Posix;
+#[cfg(all(feature = "sysv", not(loom)))]
+pub use sysv::Sysv;

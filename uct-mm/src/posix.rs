@@ -1,16 +1,14 @@
 //! The `posix` transport: a region is a memory file, which its owner passes to each importer.
 
 use std::convert::Infallible;
-use std::io;
 use std::sync::Arc;
 
-use ucs::alloc::{ALLOC_METHODS, Backing, Method, Request, Source};
-use ucs::racy::Memory;
 use ucs::settings::Entry;
-use uct_core::transport::{Block, Grant, PrivateDomain, Reach, Registration};
-use uct_core::{Buffer, Domain, Error, Features, Region, Result, Rights, Settings, SetupError, Transport};
+use uct_core::transport::{Block, Grant, Reach, Registration};
+use uct_core::{Domain, Error, Features, Result, Settings, SetupError, Transport};
 
 use crate::backend::{Backend, Card};
+use crate::domain::{Mappable, MappingDomain};
 use crate::queue::{Line, Queues};
 use crate::shm::{Mapping, SharedFile, SharedPages};
 
@@ -61,7 +59,7 @@ impl Transport for Posix {
 #[derive(Debug)]
 pub struct Files;
 
-struct RegionFile(Arc<SharedFile>);
+pub(crate) struct RegionFile(Arc<SharedFile>);
 
 impl Registration for RegionFile {
     fn transport(&self) -> Option<&'static str> {
@@ -75,8 +73,7 @@ impl Backend for Files {
     type Window = Infallible;
 
     fn open(settings: &Settings) -> Result<(Self, Arc<dyn Domain>), SetupError> {
-        let (methods, private) = (settings.get(&ALLOC_METHODS), PrivateDomain::new(settings));
-        Ok((Self, Arc::new(FileDomain { methods, private })))
+        Ok((Self, Arc::new(MappingDomain::<SharedPages>::new(settings))))
     }
 
     fn features(&self) -> Features {
@@ -106,48 +103,15 @@ impl Backend for Files {
     }
 }
 
-#[derive(Debug)]
-struct FileDomain {
-    methods: Vec<Method>,
-    private: PrivateDomain,
-}
+impl Mappable for SharedPages {
+    const TRANSPORT: &'static str = Files::NAME;
+    type Handle = RegionFile;
 
-impl Source for FileDomain {
-    fn name(&self) -> &str {
-        Files::NAME
+    fn allocate(len: usize) -> Result<Self> {
+        Self::new("uct-region", len)
     }
 
-    fn can_allocate(&self) -> bool {
-        true
-    }
-
-    fn allocate(&self, len: usize) -> io::Result<Box<dyn Backing>> {
-        Ok(Box::new(SharedPages::new("uct-region", len).map_err(io::Error::other)?))
-    }
-}
-
-impl Domain for FileDomain {
-    fn buffer(&self, len: usize) -> Result<Buffer, SetupError> {
-        self.private.buffer(len)
-    }
-
-    fn region(&self, len: usize, rights: Rights) -> Result<Region, SetupError> {
-        if rights == Rights::None {
-            return self.private.region(len, rights);
-        }
-        let allocation = Request::new("region", len).methods(&self.methods).domains(&[self]).allocate();
-        let allocation = allocation.map_err(|error| SetupError::allocation("region", len, error))?;
-        let file = allocation.backing::<SharedPages>().map(|pages| pages.file().clone());
-        let region = Region::new(Memory::from(allocation).truncated(len), rights);
-        if let Some(file) = file {
-            file.seal(rights == Rights::ReadWrite)
-                .map_err(|error| SetupError::new("seal a region", error))?;
-            region.block().registrations().push(RegionFile(file));
-        }
-        Ok(region)
-    }
-
-    fn register(&self, _region: &Region) -> Result<(), SetupError> {
-        Ok(())
+    fn share(&self, writable: bool) -> Result<RegionFile> {
+        self.file().seal(writable).map(|()| RegionFile(self.file().clone()))
     }
 }

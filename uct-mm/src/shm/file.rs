@@ -22,7 +22,8 @@ pub(crate) struct SharedFile {
 impl SharedFile {
     /// A file of `len` zeros, with memory set aside for the first `reserved`.
     pub(crate) fn create(name: &str, len: usize, reserved: usize) -> Result<Self> {
-        check_limits(len as u64, reserved as u64)?;
+        check_file_size(len as u64)?;
+        check_memory(reserved as u64)?;
         let fd = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
             .map_err(|errno| Error::os("memfd_create", errno))?;
         fs::ftruncate(&fd, len as u64).map_err(|errno| Error::os("ftruncate", errno))?;
@@ -59,11 +60,16 @@ impl AsFd for SharedFile {
     }
 }
 
-/// The kernel would answer the first with `SIGXFSZ`, and the second with the OOM killer.
-fn check_limits(len: u64, reserved: u64) -> Result<()> {
-    if let Some(value) = getrlimit(Resource::Fsize).current.filter(|&limit| len > limit) {
-        return Err(Error::Limit { limit: &FILE_SIZE, value });
+/// The kernel would answer with `SIGXFSZ`.
+fn check_file_size(len: u64) -> Result<()> {
+    match getrlimit(Resource::Fsize).current {
+        Some(value) if len > value => Err(Error::Limit { limit: &FILE_SIZE, value }),
+        _ => Ok(()),
     }
+}
+
+/// The kernel would answer with the OOM killer.
+pub(crate) fn check_memory(reserved: u64) -> Result<()> {
     let system = rustix::system::sysinfo();
     #[allow(clippy::unnecessary_cast, reason = "these are 32 bits wide on some targets")]
     let value = (system.totalram as u64 + system.totalswap as u64).saturating_mul(system.mem_unit.into());

@@ -16,7 +16,7 @@ use uct_core::{Error, Result};
 
 use super::SharedFile;
 
-const TOO_SHORT: Error = Error::Protocol("its shared memory is shorter than it says");
+pub(crate) const TOO_SHORT: Error = Error::Protocol("its shared memory is shorter than it says");
 
 /// The start of a file, mapped for reading and writing.
 #[derive(Debug)]
@@ -85,17 +85,8 @@ impl Mapping {
     /// Sets memory aside for `range`, and may change its bytes. Unlike `fallocate`, it needs no open file.
     pub(crate) fn reserve(&mut self, range: Range<usize>) -> Result<()> {
         let Some((start, len)) = self.whole_pages(range) else { return Ok(()) };
-        // SAFETY: the pages are inside the mapping, and this advice changes no byte.
-        match unsafe { mm::madvise(start, len, Advice::LinuxPopulateWrite) } {
-            // Before Linux 5.14, the kernel must be made to write, so that a shortage is its fault to take.
-            Err(Errno::INVAL) => (0..len).step_by(page_size()).try_for_each(|offset| {
-                // SAFETY: the byte is inside the mapping, and `&mut self` shows that it is not in use.
-                let written = unsafe { libc::syscall(libc::SYS_getrandom, start.add(offset), 1, 0) };
-                if written == 1 { Ok(()) } else { Err(Errno::NOMEM) }
-            }),
-            result => result,
-        }
-        .map_err(|errno| Error::os("madvise", if errno == Errno::FAULT { Errno::NOMEM } else { errno }))
+        // SAFETY: the pages are inside the mapping, and `&mut self` shows that they are not in use.
+        unsafe { populate(start, len) }
     }
 
     /// Gives the memory of `range` back to the system.
@@ -144,6 +135,24 @@ impl<'a> View<'a> {
     pub(crate) fn bytes(self, offset: usize, len: usize) -> RacyMut<'a> {
         self.0.slice(offset, len).expect("the bytes are inside the mapping")
     }
+}
+
+/// Sets memory aside for whole pages, and may change their bytes.
+///
+/// # Safety
+/// They are mapped for writing, and not in use.
+pub(crate) unsafe fn populate(start: *mut c_void, len: usize) -> Result<()> {
+    // SAFETY: the pages are mapped, and this advice changes no byte.
+    match unsafe { mm::madvise(start, len, Advice::LinuxPopulateWrite) } {
+        // Before Linux 5.14, the kernel must be made to write, so that a shortage is its fault to take.
+        Err(Errno::INVAL) => (0..len).step_by(page_size()).try_for_each(|offset| {
+            // SAFETY: the byte is mapped, and not in use.
+            let written = unsafe { libc::syscall(libc::SYS_getrandom, start.add(offset), 1, 0) };
+            if written == 1 { Ok(()) } else { Err(Errno::NOMEM) }
+        }),
+        result => result,
+    }
+    .map_err(|errno| Error::os("madvise", if errno == Errno::FAULT { Errno::NOMEM } else { errno }))
 }
 
 fn mapped(call: &'static str, start: Result<*mut c_void, Errno>) -> Result<NonNull<u8>> {

@@ -4,6 +4,6 @@ mod file;
 mod mapping;
 mod spare;
 
-pub(crate) use file::SharedFile;
-pub(crate) use mapping::{Mapping, SharedPages};
+pub(crate) use file::{SharedFile, check_memory};
+pub(crate) use mapping::{Mapping, SharedPages, TOO_SHORT, populate};
 pub(crate) use spare::SpareMappings;
