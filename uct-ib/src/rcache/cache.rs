@@ -72,7 +72,12 @@ impl<R: Registrar> Cache<R> {
         {
             return Ok(Guard::new(shared, counted));
         }
-        shared.get(&request).map(|got| got.guard)
+        self.get_locked(request)
+    }
+
+    #[cold]
+    fn get_locked(&self, request: Request<'_>) -> Result<Guard<R>> {
+        self.shared.get(&request).map(|got| got.guard)
     }
 
     /// The best cached entry for `request`: a persistent one, or else the tightest. It never registers.
@@ -110,7 +115,7 @@ impl<R: Registrar> Cache<R> {
         let guard = self.get(request)?;
         let slot = guard.slot();
         self.shared.with(|table| {
-            let is_kept = table.entry(slot.id()).terms.is_persistent || table.entries.leave_pinned;
+            let is_kept = table.entry(guard.id()).terms.is_persistent || table.entries.leave_pinned;
             slot.is_open() && is_kept && request.voucher != Voucher::Owner
         })
     }

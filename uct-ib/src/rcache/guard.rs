@@ -14,7 +14,7 @@ use ucs::alloc::Allocation;
 use uct_core::Result;
 
 use super::Registrar;
-use super::hit::{Slot, Use};
+use super::hit::{Place, Slot, Use};
 use super::shared::Shared;
 
 /// Keeps some memory registered. It may outlive its cache, and does nothing in the child of a `fork`.
@@ -23,19 +23,29 @@ use super::shared::Shared;
 pub struct Guard<R: Registrar> {
     shared: NonNull<Shared<R>>,
     slot: NonNull<Slot>,
+    place: Place,
+    role: Role,
+}
+
+/// It leaves the guard no padding, since copying that stalls on partial stores.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+enum Role {
+    User,
     /// The entry ends with this guard.
-    is_owner: bool,
+    Owner,
 }
 
 impl<R: Registrar> Guard<R> {
     /// `counted` is of a slot of `shared`.
     #[inline]
     pub(super) fn new(shared: &Shared<R>, counted: Use<'_>) -> Self {
-        Self { shared: shared.into(), slot: counted.into_slot().into(), is_owner: false }
+        let (slot, place) = counted.into_parts();
+        Self { shared: shared.into(), slot: slot.into(), place, role: Role::User }
     }
 
     pub(super) fn owning(mut self) -> Self {
-        self.is_owner = true;
+        self.role = Role::Owner;
         self
     }
 
@@ -44,7 +54,8 @@ impl<R: Registrar> Guard<R> {
     /// There is none while the cache is suspended, nor after that if the memory has gone away.
     #[inline]
     pub fn key(&self, device: usize) -> Option<u64> {
-        self.slot().key(device).filter(|_| self.shared().process.is_current())
+        let shared = self.shared();
+        shared.directory.key(self.slot(), self.place, device).filter(|_| shared.process.is_current())
     }
 
     /// False once any of the entry's memory has gone away, or may have, as far as its voucher tells.
@@ -72,10 +83,14 @@ impl<R: Registrar> Guard<R> {
 
     /// Ends the owner's use, and leaves `memory` with the entry, for reuse within `max_spare_bytes`.
     pub(super) fn recycle(mut self, memory: Allocation, max_spare_bytes: usize) {
-        let slot = self.slot();
-        slot.touch();
-        let _ = self.shared().with(|table| table.add_spare(slot.id(), memory, max_spare_bytes));
-        self.is_owner = false;
+        self.slot().touch();
+        let _ = self.shared().with(|table| table.add_spare(self.id(), memory, max_spare_bytes));
+        self.role = Role::User;
+    }
+
+    #[inline]
+    pub(super) fn id(&self) -> usize {
+        self.place.id()
     }
 
     #[inline]
@@ -95,10 +110,10 @@ impl<R: Registrar> Guard<R> {
     fn end(&self) -> Result<()> {
         let slot = self.slot();
         slot.touch();
-        if !self.is_owner && slot.state.try_release() {
+        if self.role == Role::User && slot.state.try_release() {
             return Ok(());
         }
-        Self::end_locked(self.shared, slot.id(), self.is_owner)
+        Self::end_locked(self.shared, self.id(), self.role == Role::Owner)
     }
 
     #[cold]
@@ -132,6 +147,6 @@ unsafe impl<R: Registrar> Sync for Guard<R> {}
 
 impl<R: Registrar> fmt::Debug for Guard<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Guard").field("entry", &self.slot().id()).finish_non_exhaustive()
+        f.debug_struct("Guard").field("entry", &self.id()).finish_non_exhaustive()
     }
 }

@@ -20,7 +20,6 @@ pub(super) struct Got<R: Registrar> {
 }
 
 impl<R: Registrar> Shared<R> {
-    #[inline(never)]
     pub(super) fn get(&self, request: &Request<'_>) -> Result<Got<R>> {
         if request.span.end > usize::MAX - page_size() {
             return Err(WRAPS);
@@ -113,11 +112,11 @@ impl<R: Registrar> Shared<R> {
             Err(error) => return Err(error),
         };
         let slot = guard.slot();
-        slot.set_keys(self.devices.keys(&registration));
+        self.directory.set_keys(guard.id(), self.devices.keys(&registration));
         let is_gone = self.with(|table| {
-            table.entry(slot.id()).registration = Some(registration);
+            table.entry(guard.id()).registration = Some(registration);
             if terms.voucher != Voucher::Nobody && !slot.is_gone() {
-                table.open(slot.id(), request.span.start);
+                table.open(guard.id(), request.span.start);
             }
             slot.is_gone()
         })?;

@@ -103,7 +103,7 @@ impl<R: Registrar> Devices<R> {
         outcome
     }
 
-    pub(super) fn keys(&self, registration: &Registration<R::Handle>) -> impl ExactSizeIterator<Item = u64> {
+    pub(super) fn keys(&self, registration: &Registration<R::Handle>) -> impl Iterator<Item = u64> {
         self.all.iter().zip(&registration.handles).map(|(device, handle)| device.key(handle))
     }
 

@@ -64,7 +64,7 @@ impl<R: Registrar> Shared<R> {
         let shared = Arc::new_cyclic(|this| Self {
             applied: next_notice.into(),
             process: Process::current(),
-            directory: Directory::default(),
+            directory: Directory::new(devices.len()),
             devices: Devices::new(devices, budget.clone()),
             monitor,
             this: this.clone(),

@@ -49,3 +49,11 @@ impl fmt::Debug for Span {
         write!(f, "{:#x}..{:#x}", self.start, self.end)
     }
 }
+
+/// A hash for addresses. With a single multiplication, some regular strides would crowd into few buckets.
+#[inline(always)]
+pub(super) fn mix(number: u64) -> u64 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    let product = number.wrapping_mul(GOLDEN_RATIO);
+    (product ^ product >> 32).wrapping_mul(GOLDEN_RATIO)
+}

@@ -51,11 +51,11 @@ impl<R: Registrar> Shared<R> {
 
     fn register_again(&self, guard: &Guard<R>) -> Result<()> {
         let slot = guard.slot();
-        let terms = self.with(|table| table.entry(slot.id()).terms)?;
+        let terms = self.with(|table| table.entry(guard.id()).terms)?;
         if !slot.is_gone() {
             let registration = self.devices.register(terms.span, terms.access)?;
-            slot.set_keys(self.devices.keys(&registration));
-            self.with(|table| table.entry(slot.id()).registration = Some(registration))?;
+            self.directory.set_keys(guard.id(), self.devices.keys(&registration));
+            self.with(|table| table.entry(guard.id()).registration = Some(registration))?;
         }
         Ok(())
     }

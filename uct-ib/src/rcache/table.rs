@@ -101,7 +101,7 @@ impl<'d, H> Table<'_, 'd, H> {
 
     /// Counts a user of entry `id`, if it exists.
     pub(super) fn hold(&self, id: usize) -> Option<Use<'d>> {
-        self.entries.all.contains(id).then(|| self.slot(id).add_user())
+        self.entries.all.contains(id).then(|| self.directory.add_user(id))
     }
 
     /// Counts a user of the best entry for `request`.
@@ -119,7 +119,7 @@ impl<'d, H> Table<'_, 'd, H> {
             self.directory.hint(request.span.start, id);
         }
         self.correct_tickets(id, 0);
-        Some((self.slot(id).add_user(), terms.voucher))
+        Some((self.directory.add_user(id), terms.voucher))
     }
 
     /// Hides the entries that `terms` can take over, and widens it to serve their requests as well.
@@ -146,7 +146,7 @@ impl<'d, H> Table<'_, 'd, H> {
             self.entries.all.iter().for_each(|(id, entry)| self.directory.hint(entry.terms.span.start, id));
         }
         self.correct_tickets(id, 1);
-        self.slot(id).occupy()
+        self.directory.occupy(id)
     }
 
     /// Lets lookups find a registered entry, first of all those that start near `address`.
@@ -248,7 +248,7 @@ impl<'d, H> Table<'_, 'd, H> {
         self.unlist_spare(id);
         self.entries.stats.recycled += 1;
         let memory = self.entry(id).memory.take()?;
-        Some((self.slot(id).add_user(), memory))
+        Some((self.directory.add_user(id), memory))
     }
 
     pub(super) fn stats(&self) -> Stats {

@@ -4,5 +4,5 @@ pub(super) mod clock;
 mod directory;
 mod slot;
 
-pub(super) use directory::Directory;
-pub(super) use slot::{Slot, Use};
+pub(super) use directory::{Directory, Place, Use};
+pub(super) use slot::Slot;

@@ -3,9 +3,8 @@
 //! A slot is reused but never freed while its cache lives, so a stale hint is safe to follow. Only
 //! [`Slot::try_use`] and [`State::try_release`] change it without the lock.
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::clock;
 use crate::rcache::Access;
@@ -20,9 +19,13 @@ const OPEN: u64 = 1 << 24;
 const ATTENDED: u64 = 1 << 25;
 /// Its memory may have gone away.
 const GONE: u64 = 1 << 26;
+/// It is registered, and its keys are in the directory.
+const KEYED: u64 = 1 << 27;
+/// The lowest of the three bits of its access.
+const ACCESS: u64 = 1 << 28;
 /// The remaining bits count lock-free hits and reuses of the slot, so a state that was read before the slot
 /// changed hands never matches again.
-const TICKET: u64 = 1 << 27;
+const TICKET: u64 = 1 << 31;
 /// The top bit of the tickets, which must be carried out under the lock before they wrap.
 const CARRY: u64 = 1 << 63;
 
@@ -41,48 +44,26 @@ impl State {
     }
 }
 
-/// Proof that a user was counted in a slot.
-#[must_use]
-pub(in crate::rcache) struct Use<'a>(&'a Slot);
-
-impl<'a> Use<'a> {
-    #[inline]
-    pub(in crate::rcache) fn into_slot(self) -> &'a Slot {
-        self.0
-    }
-}
-
+/// Half a cache line, as the cost of a hit among many entries is that of fetching this.
 #[derive(Default)]
-#[repr(align(64))]
+#[repr(align(32))]
 pub(in crate::rcache) struct Slot {
     pub(in crate::rcache) state: State,
     start: AtomicUsize,
     end: AtomicUsize,
     last_used: AtomicU64,
-    keys: OnceLock<Box<[AtomicU64]>>,
-    id: u32,
-    access: AtomicU8,
-    has_keys: AtomicBool,
 }
 
 impl Slot {
-    pub(super) fn new(id: usize) -> Self {
-        Self { id: id as u32, ..Self::default() }
-    }
-
-    pub(in crate::rcache) fn id(&self) -> usize {
-        self.id as usize
-    }
-
     /// Counts a user, if the entry is open and serves the request.
-    #[inline]
-    pub(super) fn try_use(&self, span: Span, access: Access) -> Option<Use<'_>> {
+    #[inline(always)]
+    pub(super) fn try_use(&self, span: Span, access: Access) -> bool {
+        let needed = OPEN | (u64::from(access.bits()) * ACCESS);
         let counted = |state| {
             let served = Span { start: self.start.load(Relaxed), end: self.end.load(Relaxed) };
-            let serves = served.covers(span) && access.bits() & !self.access.load(Relaxed) == 0;
-            (serves && state & (OPEN | CROWDED | CARRY) == OPEN).then(|| state + TICKET + 1)
+            (served.covers(span) && state & (needed | CROWDED | CARRY) == needed).then(|| state + TICKET + 1)
         };
-        self.state.0.fetch_update(AcqRel, Acquire, counted).ok().map(|_| Use(self))
+        self.state.0.fetch_update(AcqRel, Acquire, counted).is_ok()
     }
 
     #[inline]
@@ -95,43 +76,38 @@ impl Slot {
     }
 
     #[inline]
-    pub(in crate::rcache) fn key(&self, device: usize) -> Option<u64> {
-        self.has_keys.load(Acquire).then(|| Some(self.keys.get()?.get(device)?.load(Relaxed)))?
+    pub(super) fn is_keyed(&self) -> bool {
+        self.load() & KEYED != 0
     }
 
-    pub(in crate::rcache) fn set_keys(&self, keys: impl ExactSizeIterator<Item = u64>) {
-        let cells = self.keys.get_or_init(|| (0..keys.len()).map(|_| AtomicU64::new(0)).collect());
-        cells.iter().zip(keys).for_each(|(cell, key)| cell.store(key, Relaxed));
-        self.has_keys.store(true, Release);
+    pub(super) fn mark_keyed(&self) {
+        self.change(|state| state | KEYED);
     }
 
     pub(in crate::rcache) fn clear_keys(&self) {
-        self.has_keys.store(false, Relaxed);
+        self.change(|state| state & !KEYED);
     }
 
     /// Gives a vacant slot to a new, hidden entry with one user. That takes a ticket.
-    pub(in crate::rcache) fn occupy(&self) -> Use<'_> {
-        self.clear_keys();
+    pub(super) fn occupy(&self) {
         self.end.store(0, Relaxed);
         self.last_used.store(clock::publish(), Relaxed);
         self.change(|state| ((state & !(TICKET - 1)) + TICKET) | ATTENDED | 1);
-        Use(self)
     }
 
     /// Lets [`try_use`](Self::try_use) serve requests, once the entry is open.
     pub(in crate::rcache) fn serve(&self, span: Span, access: Access) {
         self.start.store(span.start, Relaxed);
         self.end.store(span.end, Relaxed);
-        self.access.store(access.bits(), Relaxed);
+        self.change(|state| state | (u64::from(access.bits()) * ACCESS));
     }
 
     pub(in crate::rcache) fn open(&self) {
         self.change(|state| state | OPEN);
     }
 
-    pub(in crate::rcache) fn add_user(&self) -> Use<'_> {
+    pub(super) fn add_user(&self) {
         self.change(|state| state + 1);
-        Use(self)
     }
 
     /// Returns whether that was the last.
@@ -188,6 +164,7 @@ impl Slot {
         self.load() & GONE != 0
     }
 
+    #[inline]
     fn load(&self) -> u64 {
         self.state.0.load(Acquire)
     }
@@ -205,9 +182,9 @@ mod tests {
     const SPAN: Span = Span { start: 4096, end: 8192 };
 
     fn open_slot(state: u64) -> Slot {
-        let slot = Slot::new(0);
-        slot.serve(SPAN, Access::all());
+        let slot = Slot::default();
         slot.state.0.store(state | OPEN, Relaxed);
+        slot.serve(SPAN, Access::all());
         slot
     }
 
@@ -215,17 +192,17 @@ mod tests {
     fn tickets_are_carried_and_never_wrap() {
         let slot = open_slot(CARRY - TICKET);
         let before = slot.tickets();
-        assert!(slot.try_use(SPAN, Access::empty()).is_some());
-        assert!(slot.try_use(SPAN, Access::empty()).is_none());
+        assert!(slot.try_use(SPAN, Access::empty()));
+        assert!(!slot.try_use(SPAN, Access::empty()));
         assert_eq!(slot.carry() + slot.tickets(), before + 1);
-        assert!(slot.try_use(SPAN, Access::empty()).is_some());
+        assert!(slot.try_use(SPAN, Access::empty()));
     }
 
     #[test]
     fn forgotten_guards_cannot_overflow_the_users() {
         let slot = open_slot(CROWDED - 1);
-        assert!(slot.try_use(SPAN, Access::empty()).is_some());
-        assert!(slot.try_use(SPAN, Access::empty()).is_none());
+        assert!(slot.try_use(SPAN, Access::empty()));
+        assert!(!slot.try_use(SPAN, Access::empty()));
         assert!(!slot.is_usable());
     }
 }

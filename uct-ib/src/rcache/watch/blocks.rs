@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::notices;
-use crate::rcache::span::Span;
+use crate::rcache::span::{Span, mix};
 
 const BUCKET_BITS: u32 = 12;
 const WAYS: usize = 8;
@@ -98,7 +98,6 @@ fn class_of(span: Span) -> u32 {
 }
 
 fn bucket(class: u32, unit: usize) -> &'static [Record; WAYS] {
-    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    let hash = (unit as u64 ^ u64::from(class) << 48).wrapping_mul(GOLDEN_RATIO);
+    let hash = mix(unit as u64 ^ u64::from(class) << 56);
     &TABLE[(hash >> (64 - BUCKET_BITS)) as usize]
 }
