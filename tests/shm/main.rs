@@ -1,18 +1,27 @@
-//! What the conformance suite leaves to `posix`: broken peers, namespaces, limits, and what its rings cost.
+//! What the conformance suite leaves to the shared-memory transports.
+//!
+//! Limits and namespaces are tested on each. The queues that they share are tested through `posix`.
 #![cfg(feature = "posix")]
+#![allow(clippy::extra_unused_type_parameters, reason = "every case on each transport has one signature")]
 
 mod broken_peers;
 mod costs;
+mod import_cache;
 mod limits;
 mod mock;
 mod namespaces;
 mod os;
 mod strangers;
+#[cfg(feature = "sysv")]
+mod sysv;
+mod transports;
 
 use std::time::Duration;
 
 use uct::{Ep, Iface, Rights, Tx};
 use uct_conformance::{Channel, Node, Peer, Role, Subject, Test, pattern};
+
+use crate::transports::{Shared, on_each_transport};
 
 fn posix() -> Subject {
     Subject::of::<uct::Posix>()

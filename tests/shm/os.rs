@@ -6,7 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{fs, io, ptr};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, mprotect, munmap};
-use rustix::process::{Pid, WaitOptions, WaitStatus, getgid, getuid, waitpid};
+use rustix::process::{
+    DumpableBehavior, Pid, WaitOptions, WaitStatus, getgid, getuid, set_dumpable_behavior, waitpid,
+};
 use uct_conformance::Test;
 
 fn checked(status: impl Into<i64>) -> io::Result<()> {
@@ -33,6 +35,18 @@ pub(crate) fn succeeds_in_child(body: impl FnOnce() -> bool) -> bool {
     wait(fork(body)).exit_status() == Some(0)
 }
 
+/// Has every thread of a root process become an ordinary user's, which that user may still `ptrace`.
+pub(crate) fn become_nobody() -> bool {
+    // SAFETY: it takes no pointers.
+    let left_root = !getuid().is_root() || unsafe { libc::setuid(65534) } == 0;
+    left_root && set_dumpable_behavior(DumpableBehavior::Dumpable).is_ok()
+}
+
+/// How many System V segments `ipcs` would list.
+pub(crate) fn segments() -> usize {
+    fs::read_to_string("/proc/sysvipc/shm").unwrap_or_default().lines().skip(1).count()
+}
+
 /// New namespaces of some kinds, inside a new user namespace, which nothing done in them can leave.
 #[derive(Clone, Copy)]
 pub(crate) struct Namespaces(c_int);
@@ -51,20 +65,39 @@ impl Namespaces {
 
     /// Runs `body` in a process inside them.
     pub(crate) fn run(self, body: impl FnOnce()) {
-        assert!(succeeds_in_child(|| {
+        assert!(self.succeeds(|| {
+            body();
+            true
+        }));
+    }
+
+    pub(crate) fn succeeds(self, body: impl FnOnce() -> bool) -> bool {
+        succeeds_in_child(|| {
             self.enter().unwrap();
             // Only a child is in the new PID namespace.
-            succeeds_in_child(|| {
-                body();
-                true
-            })
-        }));
+            succeeds_in_child(body)
+        })
+    }
+
+    /// The user namespace alone, and those to enter from inside it, so that two processes differ in `kinds` only.
+    pub(crate) fn outer_and_inner(t: &Test, kinds: c_int) -> (Self, Self) {
+        Self::or_skip(t, kinds);
+        (Self(libc::CLONE_NEWUSER), Self(kinds))
+    }
+
+    /// From inside them, sets the sysctl `kernel.NAME` of the new IPC namespace.
+    pub(crate) fn set_ipc_limit(self, name: &str, value: usize) -> io::Result<()> {
+        assert_ne!(self.0 & libc::CLONE_NEWIPC, 0);
+        fs::write(format!("/proc/sys/kernel/{name}"), value.to_string())
     }
 
     fn enter(self) -> io::Result<()> {
         let (user, group) = (getuid().as_raw(), getgid().as_raw());
         // SAFETY: the flags leave memory and the table of fds alone.
         checked(unsafe { libc::unshare(self.0) })?;
+        if self.0 & libc::CLONE_NEWUSER == 0 {
+            return Ok(());
+        }
         fs::write("/proc/self/setgroups", "deny")?;
         fs::write("/proc/self/uid_map", format!("0 {user} 1"))?;
         fs::write("/proc/self/gid_map", format!("0 {group} 1"))
