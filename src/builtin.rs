@@ -65,6 +65,7 @@ transports! {
     "sysv" => uct_mm::Sysv + settings;
     "cma" => uct_mm::Cma + settings;
     "rc" => uct_ib::Rc + settings;
+    "tcp" => uct_tcp::Tcp;
 }
 
 fn take_if_it_is<T: Any>(slot: &mut dyn Any) -> Option<T> {

@@ -26,7 +26,9 @@ pub(crate) fn time_limit(seconds: u64) -> impl Sized {
 /// The transports of this build, less those that need a device or a permission which this machine lacks.
 pub(crate) fn usable_transports() -> impl Iterator<Item = &'static str> {
     uct::transports().iter().copied().filter(|name| {
-        let missing = uct::open_with(name, None, &uct::Settings::default()).err().filter(|_| !["self", "posix"].contains(name));
+        let missing = uct::open_with(name, None, &uct::Settings::default())
+            .err()
+            .filter(|_| !["self", "posix"].contains(name));
         missing
             .inspect(|why| _ = io::stderr().write_all(format!("SKIPPED {name}: {why}\n").as_bytes()))
             .is_none()

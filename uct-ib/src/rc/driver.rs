@@ -29,7 +29,6 @@ struct Peer {
     process: Option<u64>,
     /// The key of its entry in [`Inbox::by_qp`].
     qp_number: Option<u32>,
-    awaits_room: bool,
 }
 
 /// The [`Driver`] of `rc`.
@@ -157,10 +156,7 @@ impl Adapter {
             self.inbox.by_qp.remove(&old);
         }
         self.inbox.by_qp.extend(qp_number.map(|number| (number, index)));
-        let awaits_room = !peer.pairing.side.flush();
-        if std::mem::replace(&mut peer.awaits_room, awaits_room) != awaits_room {
-            self.board.watch_room(peer.ep, awaits_room);
-        }
+        self.board.want(peer.ep, true, !peer.pairing.side.flush());
         if peer.pairing.is_up() {
             self.pairing_up.remove(&index);
         } else {
@@ -212,8 +208,7 @@ impl Adapter {
         }
         self.inbox.inlets[index] =
             Some(Inlet { ep, received: 0, backlog: [].into(), held: true, fault: None });
-        self.peers
-            .insert(index, Peer { ep, pairing, process: Some(process), qp_number: None, awaits_room: false });
+        self.peers.insert(index, Peer { ep, pairing, process: Some(process), qp_number: None });
         self.advance(core, index);
     }
 

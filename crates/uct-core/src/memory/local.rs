@@ -144,6 +144,35 @@ impl InFlight {
         });
     }
 
+    /// Up to `len` of the next bytes, as far as they lie together. It does not move on.
+    #[inline]
+    pub(crate) fn next_run(&mut self, len: usize) -> Option<Racy<'_>> {
+        let len = self.run_len().min(len);
+        match &mut self.local {
+            Local::Buffer(buffer) => Some(buffer[self.within..][..len].into()),
+            spans => {
+                let span = spans.spans_mut().get(self.index)?;
+                span.pinned()?.readable((span.offset() + self.within) as u64, len).ok()
+            }
+        }
+    }
+
+    /// Hands `write` up to `len` of the next bytes, as far as they lie together, and moves on by what it returns.
+    pub(crate) fn write_run(&mut self, len: usize, write: impl FnOnce(RacyMut<'_>) -> usize) {
+        let (len, mut write, mut written) = (self.run_len().min(len), Some(write), 0);
+        let before = (self.left, self.index, self.within);
+        self.write(len, |run| written = write.take().map_or(0, |write| write(run)));
+        (self.left, self.index, self.within) = before;
+        self.walk(written.min(len), |_, _, _, _| {});
+    }
+
+    /// How many of the next bytes lie together, past any empty spans.
+    fn run_len(&mut self) -> usize {
+        let spans = self.local.spans_mut();
+        self.index += spans.iter().skip(self.index).take_while(|span| span.is_empty()).count();
+        spans.get(self.index).map_or(self.left, |span| span.len() - self.within)
+    }
+
     /// Hands each piece that is not empty to `visit`, from the start, and does not move on.
     ///
     /// # Errors
@@ -158,7 +187,8 @@ impl InFlight {
         }
         for span in self.local.spans_mut().iter().filter(|span| !span.is_empty()) {
             let block = span.pinned().ok_or(Error::RegionGone)?;
-            let owner = Owner { all: block.memory().bytes().as_non_null(), registrations: block.registrations() };
+            let owner =
+                Owner { all: block.memory().bytes().as_non_null(), registrations: block.registrations() };
             let bytes = block.readable(span.offset() as u64, span.len())?.as_non_null();
             visit(Piece { bytes, owner: (!block.is_borrowed()).then_some(owner) })?;
         }

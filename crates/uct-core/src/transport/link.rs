@@ -5,7 +5,7 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use ucs::racy::RacyMut;
+use ucs::racy::{Racy, RacyMut};
 
 use super::{Block, Core, Handler, Host, Reach, Window};
 use crate::{Completion, Ep, Error, Result};
@@ -21,6 +21,8 @@ pub trait Link: Send + Sized + 'static {
     const MAX_MESSAGE: usize = 64 << 10;
     /// The longest record: a message's worth of bytes behind the engine's own header.
     const MAX_RECORD: usize = Self::MAX_MESSAGE + 64;
+    /// The longest body for [`send_bulk`](Self::send_bulk), or zero if it has no such records.
+    const MAX_BULK: usize = 0;
     /// Whether a record that was sent, and [settled](Self::settle), reaches the peer even if this process dies.
     const DELIVERS_ON_SEND: bool;
 
@@ -41,6 +43,14 @@ pub trait Link: Send + Sized + 'static {
         max_len: usize,
         fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
     ) -> Result<()>;
+
+    /// Sends a part of a long put or get straight from `body`. The peer's driver [lands](Core::land) it.
+    ///
+    /// # Errors
+    /// Those of [`send`](Self::send).
+    fn send_bulk(&mut self, _conn: &mut Self::Conn, _tag: u16, _head: &[u64], body: Racy<'_>) -> Result<()> {
+        Err(Error::TooLarge { size: body.len(), limit: Self::MAX_BULK })
+    }
 
     /// Whether a send that gave [`Error::WouldBlock`] is worth trying again.
     fn has_room(&mut self, conn: &mut Self::Conn) -> bool;

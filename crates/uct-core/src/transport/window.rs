@@ -101,7 +101,14 @@ impl<L: Link> Window<L> for Infallible {
         match *self {}
     }
 
-    fn read<'a>(&self, _: &'a mut L, _: &mut L::Conn, _: u64, _: usize, _: Token) -> Result<Started<Racy<'a>>> {
+    fn read<'a>(
+        &self,
+        _: &'a mut L,
+        _: &mut L::Conn,
+        _: u64,
+        _: usize,
+        _: Token,
+    ) -> Result<Started<Racy<'a>>> {
         match *self {}
     }
 

@@ -34,7 +34,8 @@ pub(crate) fn skip(why: &str) {
 /// The transports of this build, less those that need a device or a permission which this machine lacks.
 pub(crate) fn usable_transports() -> impl Iterator<Item = &'static str> {
     uct::transports().iter().copied().filter(|&name| {
-        ["self", "posix"].contains(&name) || uct::open(name).inspect_err(|why| skip(&format!("{name}: {why}"))).is_ok()
+        ["self", "posix"].contains(&name)
+            || uct::open(name).inspect_err(|why| skip(&format!("{name}: {why}"))).is_ok()
     })
 }
 

@@ -110,7 +110,8 @@ impl<L: Link> Core<L> {
             self.check_post(ep)?;
         }
         let request = wire::encode_atomic(region, offset, op);
-        let started = self.window(ep, id).map(|(window, link, conn)| window.atomic(link, conn, offset, op, token));
+        let started =
+            self.window(ep, id).map(|(window, link, conn)| window.atomic(link, conn, offset, op, token));
         match (started, token) {
             (Some(Ok(Started::Done(old))), _) => return Ok(Some(old)),
             (Some(Ok(Started::Pending)), _) => self.note_started(ep),

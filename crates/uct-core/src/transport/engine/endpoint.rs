@@ -230,7 +230,10 @@ impl<C> Endpoint<C> {
 
     /// Whether `progress` has something to do for it now.
     pub(super) fn is_due(&self) -> bool {
-        !self.due.is_empty() || self.outcome.is_some() || self.in_link.has_sequel_due() || (!self.stalled && self.has_unsent())
+        !self.due.is_empty()
+            || self.outcome.is_some()
+            || self.in_link.has_sequel_due()
+            || (!self.stalled && self.has_unsent())
     }
 
     pub(super) fn may_say_goodbye(&self) -> bool {

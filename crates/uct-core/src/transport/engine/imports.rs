@@ -10,7 +10,8 @@ use crate::transport::{Id, Key, Link, Reach, Table};
 use crate::{Ep, Error, Limit, Malformed, Result, Rights, Rkey};
 
 static IMPORTS: Limit = Limit { what: "imported regions on one endpoint", raise: "UCT_MAX_IMPORTS" };
-static ALL_IMPORTS: Limit = Limit { what: "imports and endpoints on one iface", raise: "the number of ifaces" };
+static ALL_IMPORTS: Limit =
+    Limit { what: "imports and endpoints on one iface", raise: "the number of ifaces" };
 
 pub(super) struct Import<W> {
     pub(super) route: Route<W>,
@@ -154,7 +155,9 @@ impl<L: Link> Core<L> {
         let Some(&Known::Imported(id)) = endpoint.imports.get(&region) else { return };
         let Some(import) = self.imports.get_mut(id) else { return };
         match std::mem::replace(&mut import.route, Route::Revoked) {
-            Route::Window(_) if !endpoint.in_link.is_empty() => endpoint.in_link.then(Sequel::Release(region)),
+            Route::Window(_) if !endpoint.in_link.is_empty() => {
+                endpoint.in_link.then(Sequel::Release(region))
+            }
             Route::Window(_) | Route::Mapped(_) => endpoint.owed.push_back(Owed::Release(region)),
             Route::Queue | Route::Revoked => {}
         }
@@ -166,7 +169,13 @@ impl<L: Link> Core<L> {
     }
 
     fn remember(&mut self, ep: Ep, region: u64, len: u64, rights: Rights, route: Route<L::Window>) -> Id {
-        let id = self.imports.insert(Import { route, region, len, writable: rights == Rights::ReadWrite, users: 0 });
+        let id = self.imports.insert(Import {
+            route,
+            region,
+            len,
+            writable: rights == Rights::ReadWrite,
+            users: 0,
+        });
         self.update(ep, |endpoint| _ = endpoint.imports.insert(region, Known::Imported(id)));
         id
     }

@@ -1,6 +1,7 @@
 //! The contract, built once for every transport.
 
 mod access;
+mod bulk;
 mod delegate;
 mod endpoint;
 mod imports;

@@ -65,6 +65,13 @@ impl<L: Link> Out<'_, L> {
     fn request(&mut self, op: &mut Op) -> Result<bool> {
         match *op {
             Op::Put { region, ref mut offset, ref mut source, .. } => {
+                if let Some(run) = source.next_run(L::MAX_BULK).filter(|run| run.len() > Self::PIECE) {
+                    let len = run.len();
+                    self.link.send_bulk(self.conn, wire::PUT_PART, &[region, *offset], run)?;
+                    source.read(len, |_| {});
+                    *offset += len as u64;
+                    return Ok(false);
+                }
                 let len = source.left().min(Self::PIECE);
                 let tag = if len == source.left() { wire::PUT_LAST } else { wire::PUT_PART };
                 self.record(tag, &[region, *offset], len, |room| pack(source, len, room))?;
@@ -96,9 +103,13 @@ impl<L: Link> Out<'_, L> {
                 self.record(wire::REPLY, &Answer::Done(0).encode(), *len, |room| Ok(room.copy_from(bytes)))
             }
             Owed::Data { block, offset, len } => {
-                let bytes = block.readable(*offset, Self::PIECE)?;
-                self.record(wire::DATA, &[], Self::PIECE, |room| Ok(room.copy_from(bytes)))?;
-                (*offset, *len) = (*offset + Self::PIECE as u64, *len - Self::PIECE);
+                let bytes = block.readable(*offset, Self::PIECE.max(L::MAX_BULK.min(*len)))?;
+                if L::MAX_BULK > 0 {
+                    self.link.send_bulk(self.conn, wire::DATA, &[], bytes)?;
+                } else {
+                    self.record(wire::DATA, &[], bytes.len(), |room| Ok(room.copy_from(bytes)))?;
+                }
+                (*offset, *len) = (*offset + bytes.len() as u64, *len - bytes.len());
                 Ok(false)
             }
         }

@@ -128,7 +128,7 @@ impl<L: Link> Core<L> {
         }
     }
 
-    fn region(&mut self, region: u64, needs: Rights) -> Result<Arc<Block>> {
+    pub(super) fn region(&mut self, region: u64, needs: Rights) -> Result<Arc<Block>> {
         let block = self.regions.find(region)?;
         if block.rights() >= needs { Ok(block) } else { Err(Error::Denied) }
     }

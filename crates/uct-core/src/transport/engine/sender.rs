@@ -13,8 +13,8 @@ use super::{Core, wire};
 use crate::memory::{readable, writable};
 use crate::transport::{Direction, InFlight, Keeper, Link};
 use crate::{
-    Atomic, Attributes, Domain, Ep, Error, Local, Packer, Payload, Posted, Refused, Result, Rkey,
-    Status, Token, Tx,
+    Atomic, Attributes, Domain, Ep, Error, Local, Packer, Payload, Posted, Refused, Result, Rkey, Status,
+    Token, Tx,
 };
 
 /// What a handler of an [`Engine`](super::Engine) sends with.
@@ -70,7 +70,9 @@ impl<L: Link> Tx for Sender<'_, L> {
             Some(memory) => {
                 writable(memory, offset, bytes.len()).map(|to| _ = self.core.store(to, bytes.into()))
             }
-            None => self.core.put_copy(rkey.ep, rkey.id, offset, bytes.len(), move |packer| packer.push(bytes)),
+            None => {
+                self.core.put_copy(rkey.ep, rkey.id, offset, bytes.len(), move |packer| packer.push(bytes))
+            }
         }
     }
 
@@ -243,7 +245,6 @@ impl<L: Link> Core<L> {
     fn store(&self, to: RacyMut<'_>, bytes: Racy<'_>) -> usize {
         if bytes.len() < self.stream_from { to.copy_from(bytes) } else { to.stream_from(bytes) }
     }
-
 }
 
 pub(super) fn check_len<L: Link>(len: usize) -> Result<()> {

@@ -89,16 +89,17 @@ impl<L: Link> Core<L> {
         loop {
             let endpoint = self.endpoints.get_mut(ep.0)?;
             let error = outcome.err().unwrap_or(Error::Closed);
-            let completion = if let Some(done) = endpoint.conn.as_mut().and_then(|it| self.link.abandon(it, error)) {
-                Some(done)
-            } else if let Some(op) = endpoint.pending.pop_front() {
-                self.finish(ep, op, Err(error))
-            } else if let Some(waiter) = endpoint.in_link.abandon_flush() {
-                self.synced(ep, waiter, Err(error))
-            } else {
-                let flush = endpoint.closing.flushes.pop()?;
-                self.synced(ep, Waiter::FlushAll(flush), outcome)
-            };
+            let completion =
+                if let Some(done) = endpoint.conn.as_mut().and_then(|it| self.link.abandon(it, error)) {
+                    Some(done)
+                } else if let Some(op) = endpoint.pending.pop_front() {
+                    self.finish(ep, op, Err(error))
+                } else if let Some(waiter) = endpoint.in_link.abandon_flush() {
+                    self.synced(ep, waiter, Err(error))
+                } else {
+                    let flush = endpoint.closing.flushes.pop()?;
+                    self.synced(ep, Waiter::FlushAll(flush), outcome)
+                };
             if completion.is_some() {
                 return completion;
             }

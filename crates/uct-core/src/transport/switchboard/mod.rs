@@ -40,7 +40,7 @@ pub enum Signal {
         /// For [`Core::establish`].
         peer_process: u64,
     },
-    /// The endpoint's socket has bytes, has hung up, or has the room that was [asked for](Switchboard::watch_room).
+    /// The endpoint's socket has bytes, has hung up, or has the room that was [asked for](Switchboard::want).
     Readable(Ep),
     /// The peer's process has ended, although something else may hold its socket open.
     Died(Ep),
@@ -80,6 +80,7 @@ enum State {
     Dialing(Box<Dial>),
     Open {
         socket: Arc<PrivateFd>,
+        wanted: EventFlags,
         process: Option<PrivateFd>,
         /// The peer's calls up to this number are ones that it gave up for this line.
         abandoned_calls: u64,
@@ -199,11 +200,27 @@ impl Switchboard {
         self.poller.remove(fd);
     }
 
-    /// Whether the socket of `ep` also signals while it has room to write.
-    pub fn watch_room(&mut self, ep: Ep, wanted: bool) {
-        if let Some(Some(Line { state: State::Open { socket, .. }, .. })) = self.lines.get(ep.index()) {
-            let flags = if wanted { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
-            self.poller.change(socket, Source::Socket(ep.index()), flags);
+    /// Has the socket of `ep` signal while it has `bytes`, and while it has `room`. With neither, even a hang-up
+    /// goes unseen.
+    pub fn want(&mut self, ep: Ep, bytes: bool, room: bool) {
+        let Some(Some(Line { state: State::Open { socket, wanted, .. }, .. })) =
+            self.lines.get_mut(ep.index())
+        else {
+            return;
+        };
+        let mut flags = EventFlags::empty();
+        flags.set(EventFlags::IN, bytes);
+        flags.set(EventFlags::OUT, room);
+        match std::mem::replace(wanted, flags) {
+            was if was == flags => {}
+            _ if flags.is_empty() => self.poller.remove(socket),
+            // If the kernel has no memory for it, the next call tries again.
+            was if was.is_empty()
+                && self.poller.add(&*socket, Source::Socket(ep.index()), flags).is_err() =>
+            {
+                *wanted = was
+            }
+            _ => self.poller.change(socket, Source::Socket(ep.index()), flags),
         }
     }
 
@@ -248,7 +265,7 @@ impl Switchboard {
         self.set_line(
             ep,
             heard.iface.get(),
-            State::Open { socket: socket.clone(), process, abandoned_calls },
+            State::Open { socket: socket.clone(), wanted: EventFlags::IN, process, abandoned_calls },
         );
         self.hurry();
         Signal::Opened { ep, socket, peer_process: heard.process.get() }

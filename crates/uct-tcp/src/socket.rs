@@ -1,0 +1,63 @@
+//! Moves bytes between a socket and racy memory, to which there can be no slice.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::os::fd::{AsFd, AsRawFd};
+
+use ucs::racy::{Racy, RacyMut};
+
+/// What became of a read or a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Moved {
+    Bytes(usize),
+    NotNow,
+    /// The connection has ended, for this error number or else in order.
+    Never(Option<i32>),
+}
+
+#[inline]
+fn outcome(status: isize) -> Moved {
+    match status {
+        1.. => Moved::Bytes(status as usize),
+        0 => Moved::Never(None),
+        _ => match std::io::Error::last_os_error().raw_os_error() {
+            Some(libc::EAGAIN | libc::EINTR | libc::ENOBUFS | libc::ENOMEM) => Moved::NotNow,
+            errno => Moved::Never(errno),
+        },
+    }
+}
+
+/// `room` is not empty.
+#[inline]
+pub(crate) fn receive(socket: impl AsFd, room: RacyMut<'_>) -> Moved {
+    // SAFETY: the view is writable for its length, and may change at any moment.
+    outcome(unsafe { libc::recv(socket.as_fd().as_raw_fd(), room.as_ptr().cast(), room.len(), 0) })
+}
+
+/// `bytes` is not empty.
+#[inline]
+pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> Moved {
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: the slice is readable for its length.
+    outcome(unsafe { libc::send(fd, bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL) })
+}
+
+/// Sends both in one call.
+pub(crate) fn send_two(socket: impl AsFd, parts: [Racy<'_>; 2]) -> Moved {
+    let mut spans =
+        parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() });
+    // SAFETY: zeros are a valid header, and the kernel only reads the views, which are readable for their lengths.
+    outcome(unsafe {
+        let mut message: libc::msghdr = std::mem::zeroed();
+        (message.msg_iov, message.msg_iovlen) = (spans.as_mut_ptr(), 2);
+        libc::sendmsg(socket.as_fd().as_raw_fd(), &message, libc::MSG_NOSIGNAL)
+    })
+}
+
+/// Whether the peer's kernel has yet to acknowledge something that was written.
+pub(crate) fn has_unacknowledged(socket: impl AsFd) -> bool {
+    let mut bytes: c_int = 0;
+    // SAFETY: this request writes one integer.
+    let status = unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
+    status == 0 && bytes > 0
+}
