@@ -27,6 +27,7 @@ fn every_test_passes_at_awkward_sizes() {
         "put_lat -s 5,0,70k",
         "get_bw -s 1000001",
         "get -s 1k:8",
+        "am_bw -s 100 --batch 7",
     ];
     lines.extend(others.map(|case| format!("case -t {case}")));
     let folder = TempDir::new().unwrap();

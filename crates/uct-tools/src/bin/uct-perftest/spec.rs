@@ -12,6 +12,7 @@ pub(crate) const MAX_PARTS: usize = 1024;
 pub(crate) const MAX_IOV_PARTS: usize = 16;
 pub(crate) const MAX_OUTSTANDING: usize = 1 << 16;
 pub(crate) const MAX_ITERATIONS: u64 = 1_000_000_000_000;
+const MAX_BATCH: u64 = 1 << 20;
 const MAX_CACHED_REGIONS: usize = 100_000;
 pub(crate) const POOL_OBJECT: usize = 256;
 
@@ -119,6 +120,8 @@ pub(crate) struct Spec {
     pub(crate) parts: Vec<usize>,
     pub(crate) header: Option<usize>,
     pub(crate) window: Option<u64>,
+    /// Messages that are gathered and leave together.
+    pub(crate) batch: Option<u64>,
     pub(crate) outstanding: usize,
     pub(crate) wait: Wait,
     pub(crate) verify: bool,
@@ -150,6 +153,17 @@ impl Spec {
         ensure!(size <= MAX_SIZE, "the size is above the limit of {}", Size(MAX_SIZE));
         ensure!((1..=MAX_OUTSTANDING).contains(&self.outstanding), "-O takes 1 to {MAX_OUTSTANDING}");
         ensure!(self.window != Some(0), "-W must be at least 1");
+        ensure!(
+            self.batch.is_none_or(|batch| (1..=MAX_BATCH).contains(&batch)),
+            "--batch takes 1 to {MAX_BATCH}"
+        );
+        ensure!(
+            self.batch.is_none()
+                || (test == Test::AmBw
+                    && self.parts.len() == 1
+                    && self.layout.is_none_or(|it| it == Layout::Short)),
+            "--batch is for am_bw in the short layout"
+        );
         ensure!(
             size > 0 || (test != Test::PutLat && family != Family::Service),
             "{test} needs a size of at least 1"

@@ -92,6 +92,9 @@ pub(crate) struct TestOptions {
     /// The most unacknowledged messages in am_bw [default: what the transport takes]
     #[arg(short = 'W', value_name = "COUNT", value_parser = values::positive)]
     window: Option<u64>,
+    /// Gather this many messages of am_bw and send them together
+    #[arg(long, value_name = "COUNT", value_parser = values::positive)]
+    batch: Option<u64>,
     /// The header of a zcopy or shortiov message, included in its size [default: 8]
     #[arg(short = 'H', value_name = "SIZE")]
     header: Option<Size>,

@@ -1,11 +1,13 @@
 //! The active message tests.
 
 use anyhow::Result;
-use uct::Transport;
+use uct::{Transport, Tx};
 
 use super::bench::Bench;
 use super::inbox::DATA;
+use super::link::Link;
 use super::mode::Mode;
+use super::pattern::Pattern;
 use crate::spec::{Layout, MAX_IOV_PARTS};
 
 impl<T: Transport> Bench<'_, T> {
@@ -31,7 +33,10 @@ impl<T: Transport> Bench<'_, T> {
                     self.link.await_signal()?;
                     unacknowledged -= 1;
                 }
-                self.send_many::<M>(messages)?;
+                match self.spec.batch {
+                    Some(batch) => self.send_batches::<M>(messages, batch)?,
+                    None => self.send_many::<M>(messages)?,
+                }
                 unacknowledged += 1;
             }
             if self.role.follows {
@@ -54,6 +59,27 @@ impl<T: Transport> Bench<'_, T> {
     }
 
     #[inline(never)]
+    fn send_batches<M: Mode>(&mut self, count: u64, batch: u64) -> Result<()> {
+        let (end, verifies) = (self.sent + count, self.verifies::<M>());
+        while self.sent < end {
+            let (sent, source) = (&mut self.sent, &mut *self.source);
+            let batch_end = end.min(*sent + batch);
+            self.link.retry::<M, _>(|Link { iface, ep, inbox, .. }| {
+                iface.batch(|tx| {
+                    while *sent < batch_end {
+                        number::<M>(*sent, source, &inbox.pattern, verifies);
+                        tx.am_short(*ep, DATA, source)?;
+                        *sent += 1;
+                    }
+                    Ok(())
+                })
+            })?;
+            self.lap::<M>();
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
     fn receive_many<M: Mode>(&mut self, count: u64) -> Result<()> {
         self.receive::<M>(count)
     }
@@ -67,12 +93,10 @@ impl<T: Transport> Bench<'_, T> {
 
     #[inline(always)]
     fn send<M: Mode>(&mut self) -> Result<()> {
-        let number = self.sent.to_le_bytes();
         if self.verifies::<M>() {
             self.fill_source()?;
         } else {
-            let stamp = if M::PLAIN { number.len() } else { self.link.inbox.pattern.stamp };
-            self.source[..stamp].copy_from_slice(&number[..stamp]);
+            number::<M>(self.sent, self.source, &self.link.inbox.pattern, false);
         }
         self.sent += 1;
 
@@ -112,4 +136,14 @@ impl<T: Transport> Bench<'_, T> {
         }
         Ok(())
     }
+}
+
+/// Marks `source` as the message of this number: in its first bytes, or in `all` of them.
+#[inline(always)]
+fn number<M: Mode>(number: u64, source: &mut [u8], pattern: &Pattern, all: bool) {
+    if all {
+        return pattern.fill(number, source);
+    }
+    let stamp = if M::PLAIN { 8 } else { pattern.stamp };
+    source[..stamp].copy_from_slice(&number.to_le_bytes()[..stamp]);
 }
