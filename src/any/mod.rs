@@ -11,6 +11,7 @@ macro_rules! plain_calls {
             fn am_zcopy(ep: Ep, id: u8, header: &[u8], body: Local, token: Token) -> Result<Posted, Refused>;
             fn import(ep: Ep, key: &[u8]) -> Result<Rkey>;
             fn release(rkey: Rkey) -> Result<()>;
+            fn direct_pointer(rkey: Rkey) -> Result<Option<std::ptr::NonNull<[u8]>>>;
             fn put_short(rkey: Rkey, offset: u64, bytes: &[u8]) -> Result<()>;
             fn put_zcopy(rkey: Rkey, offset: u64, source: Local, token: Token) -> Result<Posted, Refused>;
             fn get_short(rkey: Rkey, offset: u64, sink: &mut [u8], token: Token) -> Result<Status>;

@@ -50,9 +50,12 @@ impl Atomic {
         }
     }
 
-    /// Applies the operation to the word at the start of `bytes`, and returns its old value.
+    /// Applies the operation to the word at the start of `bytes`, and returns its old value. For transports.
+    ///
+    /// # Errors
+    /// [`Error::Misaligned`], if no aligned word starts there.
     #[inline]
-    pub(crate) fn apply(self, bytes: RacyMut<'_>) -> Result<u64> {
+    pub fn apply(self, bytes: RacyMut<'_>) -> Result<u64> {
         macro_rules! apply {
             ($op:expr, $word:expr) => {{
                 let word = $word.ok_or(Error::Misaligned)?;

@@ -23,6 +23,8 @@ bitflags::bitflags! {
         const DEVICE_ATOMICS = 1 << 5;
         /// A peer that does not keep to the protocol can reach memory beyond the regions that it was given.
         const TRUSTS_PEER = 1 << 6;
+        /// An access to a region whose owner has crashed or exited can kill this process with `SIGBUS`.
+        const DIES_WITH_PEER = 1 << 7;
     }
 }
 

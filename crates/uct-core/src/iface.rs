@@ -1,6 +1,7 @@
 //! The contract that every transport keeps.
 
 use std::os::fd::AsFd;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -75,8 +76,20 @@ pub trait Tx {
     fn import(&mut self, ep: Ep, key: &[u8]) -> Result<Rkey>;
 
     /// Undoes one [`import`](Self::import). Operations that were accepted still finish.
+    ///
+    /// A mapped region stays in a [cache](crate::settings::IMPORT_CACHE), from which the next import takes it at
+    /// once, unless its owner has only borrowed the memory. It leaves in `progress` when the owner drops it.
     #[doc(alias = "uct_rkey_release")]
     fn release(&mut self, rkey: Rkey) -> Result<()>;
+
+    /// The region's own bytes in this process, if the key [is direct](Rkey::is_direct).
+    ///
+    /// They stay mapped, even if the owner drops the region, until the key's last [`release`](Self::release),
+    /// the `progress` that reports the endpoint's end, or the iface's drop. Peers can write them at any moment,
+    /// so make no reference to them. Write only with [`Rights::ReadWrite`](crate::Rights::ReadWrite), and do
+    /// not touch them in the child of a fork.
+    #[doc(alias = "uct_rkey_ptr")]
+    fn direct_pointer(&mut self, rkey: Rkey) -> Result<Option<NonNull<[u8]>>>;
 
     /// Writes `bytes` at `offset`. Unless the key [is direct](Rkey::is_direct), more than
     /// [`Attributes::max_message`] gives [`Error::TooLarge`], as it does in the other short and bcopy calls.

@@ -15,6 +15,14 @@ pub static MAX_IMPORTS: Setting<Count> =
     Setting::new("MAX_IMPORTS", "65536", "Most regions that one endpoint imports, or lends, at once")
         .range("1", "16e6");
 
+/// The most released imports that one endpoint keeps mapped.
+pub static IMPORT_CACHE: Setting<Count> = Setting::new(
+    "IMPORT_CACHE",
+    "64",
+    "Most released imports that one endpoint keeps mapped for their next use",
+)
+.range("0", "65536");
+
 /// The most memory that the kept payloads of one iface take.
 pub static KEEP_MAX: Setting<Size> =
     Setting::new("KEEP_MAX", "256M", "Most memory that the kept payloads of one iface take");
@@ -55,6 +63,7 @@ pub static ALL: &[&dyn Entry] = &[
     &STREAM_FROM,
     &MAX_ENDPOINTS,
     &MAX_IMPORTS,
+    &IMPORT_CACHE,
     &KEEP_MAX,
     &KEEP_HEADROOM,
     &CONNECT_TIMEOUT,

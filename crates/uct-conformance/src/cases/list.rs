@@ -71,6 +71,11 @@ macro_rules! each_case {
                 rights_hold
                 one_sided_access_needs_no_progress_by_the_target
             }
+            imports {
+                a_direct_pointer_reaches_the_region_and_outlives_it
+                released_mappings_are_kept_by_last_use_until_their_owner_drops_them
+                a_borrowed_region_is_let_go_at_its_release
+            }
             atomics {
                 every_operation_changes_its_word_and_no_other
                 a_misaligned_word_is_refused

@@ -4,6 +4,7 @@ mod atomics;
 mod connect;
 mod flow;
 mod guest;
+mod imports;
 mod limits;
 mod list;
 mod messages;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,6 +84,7 @@ erase! {
     am_zcopy(ep: Ep, id: u8, header: &[u8], body: Local, token: Token) -> Result<Posted, Refused>;
     import(ep: Ep, key: &[u8]) -> Result<Rkey>;
     release(rkey: Rkey) -> Result<()>;
+    direct_pointer(rkey: Rkey) -> Result<Option<NonNull<[u8]>>>;
     put_short(rkey: Rkey, at: u64, bytes: &[u8]) -> Result<()>;
     put_bcopy(rkey: Rkey, at: u64, len: usize, pack: Pack<'_>) -> Result<()>
         where (rkey: Rkey, at: u64, len: usize, pack: impl FnOnce(&mut Packer<'_>))

@@ -94,7 +94,8 @@ impl Region {
     #[doc(alias = "uct_md_mkey_pack")]
     pub fn key(&self) -> Vec<u8> {
         let transports = self.0.registrations().iter().filter_map(|registration| registration.transport());
-        Key::encode(self.0.process.id(), self.0.id, self.len() as u64, self.0.rights, transports)
+        let Block { process, id, rights, borrowed, .. } = *self.0;
+        Key::encode(process.id(), id, self.len() as u64, rights, borrowed, transports)
     }
 
     /// Fills `sink` from the bytes at `offset`.
@@ -168,7 +169,7 @@ pub struct Retired(Arc<()>);
 
 impl Retired {
     /// Whether no operation, peer or device can touch the memory any more. Ifaces that have operations in
-    /// flight on it must progress for that to come true.
+    /// flight on it must progress for that to come true, and so must peers that have imported it.
     pub fn is_idle(&self) -> bool {
         let idle = Arc::strong_count(&self.0) == 1;
         fence(Acquire);

@@ -11,6 +11,8 @@ pub(crate) struct Key<'a> {
     pub(crate) region: u64,
     pub(crate) len: u64,
     pub(crate) rights: Rights,
+    /// The owner waits to have the memory back.
+    pub(crate) borrowed: bool,
     /// The names of the transports that can do better for this region than their queue.
     transports: Reader<'a>,
 }
@@ -21,10 +23,11 @@ impl<'a> Key<'a> {
         region: u64,
         len: u64,
         rights: Rights,
+        borrowed: bool,
         transports: impl Iterator<Item = &'n str>,
     ) -> Vec<u8> {
         let mut body = [process, region, len].map(u64::to_le_bytes).concat();
-        body.push(rights as u8);
+        body.extend([rights as u8, borrowed.into()]);
         let mut names: Vec<_> = transports.collect();
         names.sort_unstable();
         names.dedup();
@@ -41,7 +44,8 @@ impl<'a> Key<'a> {
             [2] => Rights::ReadWrite,
             _ => return Err(Malformed::Corrupt),
         };
-        Ok(Self { process, region, len, rights, transports: body })
+        let borrowed = body.array()? != [0];
+        Ok(Self { process, region, len, rights, borrowed, transports: body })
     }
 
     pub(crate) fn offers(&self, transport: &str) -> bool {

@@ -43,6 +43,9 @@ pub enum Started<T, D = ()> {
 /// error goes to the caller, and does not end the endpoint.
 #[expect(clippy::missing_errors_doc, reason = "they stand once, above")]
 pub trait Window<L: Link>: Send {
+    /// Whether it stays open in the cache of released imports, as a mapping does.
+    const IS_CACHED: bool = false;
+
     /// Writes what `fill` writes, at most a message's worth. It takes effect before all that is started or sent
     /// later, and [`Link::settle`] covers it.
     fn write(

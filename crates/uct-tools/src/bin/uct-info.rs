@@ -24,7 +24,7 @@ struct Options {
     json: bool,
 }
 
-const CAPABILITIES: [(&str, Features); 7] = [
+const CAPABILITIES: [(&str, Features); 8] = [
     ("reaches other processes", Features::INTER_PROCESS),
     ("reaches other hosts", Features::INTER_HOST),
     ("one-sided put and get", Features::ONE_SIDED_RMA),
@@ -32,6 +32,7 @@ const CAPABILITIES: [(&str, Features); 7] = [
     ("atomics by the device", Features::DEVICE_ATOMICS),
     ("atomic with the CPU", Features::CPU_ATOMICS),
     ("trusts peers with memory", Features::TRUSTS_PEER),
+    ("can die with a peer", Features::DIES_WITH_PEER),
 ];
 
 fn main() -> ExitCode {

@@ -32,6 +32,7 @@ macro_rules! engine_iface {
                     am_zcopy(ep: Ep, id: u8, header: &[u8], body: Local, token: Token) -> Result<Posted, Refused>;
                     import(ep: Ep, key: &[u8]) -> Result<Rkey>;
                     release(rkey: Rkey) -> Result<()>;
+                    direct_pointer(rkey: Rkey) -> Result<Option<::std::ptr::NonNull<[u8]>>>;
                     put_short(rkey: Rkey, offset: u64, bytes: &[u8]) -> Result<()>;
                     put_bcopy(rkey: Rkey, offset: u64, max_len: usize, pack: impl FnOnce(&mut Packer<'_>))
                         -> Result<()>;

@@ -1,12 +1,12 @@
 //! The engine's state for one peer.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::imports::Known;
 use super::in_link::InLink;
 use super::wire::Answer;
-use crate::transport::{Block, InFlight, MAX_PENDING};
+use crate::transport::{Block, Id, InFlight, MAX_PENDING};
 use crate::{Error, Result, Rights, Token};
 
 bitflags::bitflags! {
@@ -127,6 +127,8 @@ pub(super) struct Endpoint<C> {
     /// The peer's regions, by id, and whether one is being asked for.
     pub(super) imports: HashMap<u64, Known>,
     pub(super) importing: bool,
+    /// Those of `imports` that were released, and their regions. Ids grow, so the first is the least recent.
+    pub(super) cached: BTreeMap<Id, u64>,
     /// The ids of our regions that the peer has a grant of.
     pub(super) leased: HashSet<u64>,
     pub(super) closing: Closing,
@@ -156,6 +158,7 @@ impl<C> Default for Endpoint<C> {
             their_failure: None,
             imports: HashMap::new(),
             importing: false,
+            cached: BTreeMap::new(),
             leased: HashSet::new(),
             closing: Closing::default(),
             outcome: None,

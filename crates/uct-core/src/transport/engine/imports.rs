@@ -1,12 +1,14 @@
 //! The peers' regions that this iface has imported.
 
+use std::ptr::NonNull;
+
 use ucs::racy::Memory;
 
 use super::Core;
 use super::endpoint::{Gate, Op, Owed};
 use super::in_link::Sequel;
 use super::wire::Answer;
-use crate::transport::{Id, Key, Link, Reach, Table};
+use crate::transport::{Id, Key, Link, Reach, Table, Window};
 use crate::{Ep, Error, Limit, Malformed, Result, Rights, Rkey};
 
 static IMPORTS: Limit = Limit { what: "imported regions on one endpoint", raise: "UCT_MAX_IMPORTS" };
@@ -18,7 +20,11 @@ pub(super) struct Import<W> {
     pub(super) region: u64,
     len: u64,
     writable: bool,
-    /// Zero from the owner's answer until `import` is called again.
+    /// The owner waits to have the memory back, so it is never cached.
+    borrowed: bool,
+    /// The user has a direct pointer.
+    pinned: bool,
+    /// Zero while it is cached, and from the owner's answer until `import` is called again.
     users: usize,
 }
 
@@ -28,6 +34,8 @@ pub(super) enum Route<W> {
     Queue,
     /// The owner has dropped the region.
     Revoked,
+    /// The same, but a direct pointer keeps it mapped.
+    Orphaned(Memory),
 }
 
 /// What an endpoint knows of one of its peer's regions.
@@ -40,13 +48,21 @@ pub(super) enum Known {
 
 impl<W> Default for Import<W> {
     fn default() -> Self {
-        Self { route: Route::Revoked, region: 0, len: 0, writable: false, users: 0 }
+        Self {
+            route: Route::Revoked,
+            region: 0,
+            len: 0,
+            writable: false,
+            borrowed: false,
+            pinned: false,
+            users: 0,
+        }
     }
 }
 
 impl<W> Import<W> {
     pub(super) fn check(&self, offset: u64, len: usize, needs: Rights) -> Result<()> {
-        if matches!(self.route, Route::Revoked) {
+        if matches!(self.route, Route::Revoked | Route::Orphaned(_)) {
             Err(Error::RegionGone)
         } else if needs == Rights::ReadWrite && !self.writable {
             Err(Error::Denied)
@@ -59,25 +75,33 @@ impl<W> Import<W> {
 }
 
 impl<L: Link> Core<L> {
-    pub(super) fn import(&mut self, ep: Ep, key: &[u8]) -> Result<Rkey> {
+    pub(super) fn import(&mut self, ep: Ep, bytes: &[u8]) -> Result<Rkey> {
         let max_imports = self.max_imports;
         // Each endpoint may have one more on its way.
         let iface_is_full = self.imports.len() + self.endpoints.len() >= Table::<()>::CAPACITY;
         let endpoint = self.endpoint(ep)?;
-        let key = Key::parse(key).map_err(Error::BadKey)?;
+        let key = Key::parse(bytes).map_err(Error::BadKey)?;
         let Key { region, len, rights, .. } = key;
         endpoint.pass(Gate::CONNECTING)?;
         if key.process != endpoint.peer_process {
             return Err(Error::BadKey(Malformed::Foreign));
         }
+        let is_full = endpoint.imports.len() + usize::from(endpoint.importing) >= max_imports;
         let id = match endpoint.imports.get(&region).copied() {
-            Some(Known::Imported(id)) => id,
+            Some(Known::Imported(id)) => {
+                endpoint.cached.remove(&id);
+                id
+            }
             Some(Known::Refused(error)) => {
                 endpoint.imports.remove(&region);
                 return Err(error);
             }
             None if rights == Rights::None => return Err(Error::Denied),
-            None if endpoint.imports.len() + usize::from(endpoint.importing) >= max_imports => {
+            None if (is_full || iface_is_full) && !endpoint.cached.is_empty() => {
+                self.evict_oldest(ep);
+                return self.import(ep, bytes);
+            }
+            None if is_full => {
                 let full = Error::Limit { limit: &IMPORTS, value: max_imports as u64 };
                 return Err(if endpoint.importing { endpoint.block() } else { full });
             }
@@ -99,6 +123,7 @@ impl<L: Link> Core<L> {
         let import = self.imports.get_mut(id).ok_or(Error::StaleRkey)?;
         import.check(0, 0, Rights::Read)?;
         import.users += 1;
+        import.borrowed = key.borrowed;
         Ok(Rkey::new(id, ep, import.len, matches!(import.route, Route::Mapped(_))))
     }
 
@@ -107,10 +132,30 @@ impl<L: Link> Core<L> {
         let import = self.imports.get_mut(rkey.id).ok_or(Error::StaleRkey)?;
         import.users = import.users.checked_sub(1).ok_or(Error::StaleRkey)?;
         if import.users == 0 {
+            import.pinned = false;
+            let is_worth_keeping = match import.route {
+                Route::Mapped(_) => true,
+                Route::Window(_) => L::Window::IS_CACHED,
+                _ => false,
+            };
             let region = import.region;
-            self.revoked(rkey.ep, region);
+            if is_worth_keeping && !import.borrowed {
+                self.cache(rkey.ep, rkey.id);
+            } else {
+                self.revoked(rkey.ep, region);
+            }
         }
         Ok(())
+    }
+
+    pub(super) fn direct_pointer(&mut self, rkey: Rkey) -> Result<Option<NonNull<[u8]>>> {
+        self.check_process()?;
+        let import = self.imports.get_mut(rkey.id).ok_or(Error::StaleRkey)?;
+        import.check(0, 0, Rights::Read)?;
+        self.endpoints.get(rkey.ep.0).ok_or(Error::StaleRkey)?.check_open()?;
+        let Route::Mapped(memory) = &import.route else { return Ok(None) };
+        import.pinned = true;
+        Ok(Some(memory.bytes().as_non_null()))
     }
 
     /// Acts on the owner's answer to an `IMPORT`.
@@ -144,31 +189,55 @@ impl<L: Link> Core<L> {
             _ if endpoint.imports.contains_key(&region) => {}
             Ok(route) => _ = self.remember(ep, region, len, rights, route),
             Err(Error::WouldBlock) => {}
-            Err(error) => _ = endpoint.imports.insert(region, Known::Refused(error)),
+            Err(error) => {
+                // With the cache's mappings and addresses free, the next call of `import` asks again.
+                let is_shortage =
+                    matches!(error, Error::Limit { .. } | Error::Os { errno: libc::ENOMEM, .. });
+                if !(is_shortage && self.evict_all()) {
+                    self.update(ep, |endpoint| _ = endpoint.imports.insert(region, Known::Refused(error)));
+                }
+            }
         }
         Ok(())
     }
 
-    /// Lets go of `region`, and forgets it unless the user still has its key.
+    /// Lets go of `region` unless the user has a pointer to it, and forgets it unless the user has its key.
     pub(super) fn revoked(&mut self, ep: Ep, region: u64) {
         let Some(endpoint) = self.endpoints.get_mut(ep.0) else { return };
         let Some(&Known::Imported(id)) = endpoint.imports.get(&region) else { return };
         let Some(import) = self.imports.get_mut(id) else { return };
         match std::mem::replace(&mut import.route, Route::Revoked) {
+<<<<<<< crates/uct-core/src/transport/engine/imports.rs
+            Route::Mapped(memory) | Route::Orphaned(memory) if import.pinned => {
+                import.route = Route::Orphaned(memory);
+            }
+            Route::Window(_) if !endpoint.in_link.is_empty() => {
+                endpoint.in_link.then(Sequel::Release(region))
+            }
+            Route::Window(_) | Route::Mapped(_) | Route::Orphaned(_) => {
+                endpoint.owed.push_back(Owed::Release(region))
+            }
+=======
             Route::Window(_) if !endpoint.in_link.is_empty() => {
                 endpoint.in_link.then(Sequel::Release(region))
             }
             Route::Window(_) | Route::Mapped(_) => endpoint.owed.push_back(Owed::Release(region)),
+>>>>>>> /tmp/theirs
             Route::Queue | Route::Revoked => {}
         }
         if import.users == 0 {
             self.imports.remove(id);
             endpoint.imports.remove(&region);
+            endpoint.cached.remove(&id);
         }
         self.pump(ep);
     }
 
     fn remember(&mut self, ep: Ep, region: u64, len: u64, rights: Rights, route: Route<L::Window>) -> Id {
+<<<<<<< crates/uct-core/src/transport/engine/imports.rs
+        let writable = rights == Rights::ReadWrite;
+        let id = self.imports.insert(Import { route, region, len, writable, ..Import::default() });
+=======
         let id = self.imports.insert(Import {
             route,
             region,
@@ -176,6 +245,7 @@ impl<L: Link> Core<L> {
             writable: rights == Rights::ReadWrite,
             users: 0,
         });
+>>>>>>> /tmp/theirs
         self.update(ep, |endpoint| _ = endpoint.imports.insert(region, Known::Imported(id)));
         id
     }

@@ -4,6 +4,7 @@ mod access;
 mod bulk;
 mod delegate;
 mod endpoint;
+mod import_cache;
 mod imports;
 mod in_link;
 mod leases;

@@ -1,6 +1,7 @@
 //! The data path: each call checks, and then copies in place or hands a record to the link.
 
 use std::fmt;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering::Acquire, fence};
 
@@ -62,6 +63,10 @@ impl<L: Link> Tx for Sender<'_, L> {
 
     fn release(&mut self, rkey: Rkey) -> Result<()> {
         self.core.release(rkey)
+    }
+
+    fn direct_pointer(&mut self, rkey: Rkey) -> Result<Option<NonNull<[u8]>>> {
+        self.core.direct_pointer(rkey)
     }
 
     #[inline(always)]

@@ -13,7 +13,7 @@ use super::leases::Leases;
 use super::ordering::FlushAll;
 use super::wire;
 use crate::memory::RegionCache;
-use crate::settings::{MAX_ENDPOINTS, MAX_IMPORTS};
+use crate::settings::{IMPORT_CACHE, MAX_ENDPOINTS, MAX_IMPORTS};
 use crate::transport::{Link, Table};
 use crate::{Attributes, Domain, Ep, Error, Limit, Result, Settings};
 
@@ -34,6 +34,7 @@ pub struct Core<L: Link> {
     pub(super) flushes: Slab<FlushAll>,
     pub(super) stream_from: usize,
     pub(super) max_imports: usize,
+    pub(super) max_cached: usize,
     max_endpoints: usize,
     pub(super) attributes: Attributes,
     pub(super) domain: Arc<dyn Domain>,
@@ -52,6 +53,7 @@ impl<L: Link> Core<L> {
             flushes: Slab::new(),
             stream_from: ucs::racy::stream_threshold(settings),
             max_imports: settings.get(&MAX_IMPORTS).0,
+            max_cached: settings.get(&IMPORT_CACHE).0,
             max_endpoints: settings.get(&MAX_ENDPOINTS).0,
             attributes,
             domain,
