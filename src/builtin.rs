@@ -64,6 +64,7 @@ transports! {
     "posix" => uct_mm::Posix + settings;
     "sysv" => uct_mm::Sysv + settings;
     "cma" => uct_mm::Cma + settings;
+    "xpmem" => uct_mm::Xpmem + settings;
     "rc" => uct_ib::Rc + settings;
     "tcp" => uct_tcp::Tcp;
 }

@@ -38,6 +38,7 @@
 //! | `posix` | `Posix` | processes on this host, through shared memory |
 //! | `sysv` | `Sysv` | those of one user and IPC namespace, through System V segments |
 //! | `cma` | `Cma` | processes on this host, and their private memory by cross-memory attach |
+//! | `xpmem` | `Xpmem` | the same, and any of their pages through the XPMEM kernel module |
 //! | `rc` | `Rc` | any host, through InfiniBand or RoCE |
 //!
 //! | To choose one | Use |

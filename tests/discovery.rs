@@ -27,7 +27,7 @@ fn each_feature_brings_its_transport() {
     macro_rules! features {
         ($($name:literal)*) => { [$(($name, cfg!(feature = $name))),*] };
     }
-    for (name, on) in features!("self" "posix" "sysv" "cma" "rc") {
+    for (name, on) in features!("self" "posix" "sysv" "cma" "xpmem" "rc") {
         assert_eq!(uct::transports().contains(&name), on, "{name}");
         assert_eq!(uct::with_transport(name, Describe).is_ok(), on, "{name}");
     }

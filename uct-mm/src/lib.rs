@@ -22,6 +22,8 @@ pub mod settings;
 mod shm;
 #[cfg(all(feature = "sysv", not(loom)))]
 mod sysv;
+#[cfg(all(feature = "xpmem", not(loom)))]
+mod xpmem;
 
 #[cfg(all(feature = "cma", not(loom)))]
 pub use cma::Cma;
@@ -29,3 +31,5 @@ pub use cma::Cma;
 pub use posix::Posix;
 #[cfg(all(feature = "sysv", not(loom)))]
 pub use sysv::Sysv;
+#[cfg(all(feature = "xpmem", not(loom)))]
+pub use xpmem::Xpmem;

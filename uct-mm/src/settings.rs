@@ -28,4 +28,18 @@ pub static CMA_ANY_PTRACER: Setting<bool> = Setting::new(
     "Let any process of this user ptrace this one, which cma needs where Yama's ptrace_scope is 1",
 );
 
+/// Whether `xpmem` installs a `SIGBUS` handler, to survive the death of an exporter.
+pub static XPMEM_GUARD: Setting<bool> = Setting::new(
+    "XPMEM_GUARD",
+    "no",
+    "Install a SIGBUS handler, so that an access to a dead peer's xpmem region fails and does not kill this process",
+);
+
+/// Whether other users of this process's group may attach what `xpmem` exports.
+pub static XPMEM_GROUP_ACCESS: Setting<bool> = Setting::new(
+    "XPMEM_GROUP_ACCESS",
+    "no",
+    "Let other users of this process's group attach, and write, the regions that xpmem exports",
+);
+
 pub(crate) static OWN: &[&dyn Entry] = &[&RING_MAX, &RING_BUDGET, &SOCKET_DIR];

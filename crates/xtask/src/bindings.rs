@@ -4,6 +4,7 @@ use std::fs;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, ensure};
+use clap::builder::PossibleValuesParser;
 
 use crate::shell::{output, workspace};
 
@@ -20,31 +21,48 @@ struct Header {
     from_libc: &'static [&'static str],
 }
 
-const HEADERS: &[Header] = &[Header {
-    include: "infiniband/verbs.h",
-    path: "uct-ib/src/verbs/sys.rs",
-    items: &[
-        "ibv_(fork_init|(get|free)_device_list|(open|close)_device|query_(device|port|gid))",
-        "ibv_((alloc|dealloc)_pd|(reg|dereg)_mr|(create|destroy)_(comp_channel|cq|srq|qp))",
-        "ibv_(get_cq_event|ack_cq_events|modify_qp|is_fork_initialized)",
-        "ibv_(port_attr|access_flags|qp_attr_mask|send_flags|wc_flags)",
-        "IBV_LINK_LAYER_ETHERNET|ib_uverbs_query_port_flags",
-    ],
-    opaque: &["ibv_ah", "ibv_mw", "ibv_mw_bind", "_ibv_device_ops"],
-    from_libc: &["pthread_cond_t", "pthread_mutex_t"],
-}];
+const HEADERS: &[Header] = &[
+    Header {
+        include: "infiniband/verbs.h",
+        path: "uct-ib/src/verbs/sys.rs",
+        items: &[
+            "ibv_(fork_init|(get|free)_device_list|(open|close)_device|query_(device|port|gid))",
+            "ibv_((alloc|dealloc)_pd|(reg|dereg)_mr|(create|destroy)_(comp_channel|cq|srq|qp))",
+            "ibv_(get_cq_event|ack_cq_events|modify_qp|is_fork_initialized)",
+            "ibv_(port_attr|access_flags|qp_attr_mask|send_flags|wc_flags)",
+            "IBV_LINK_LAYER_ETHERNET|ib_uverbs_query_port_flags",
+        ],
+        opaque: &["ibv_ah", "ibv_mw", "ibv_mw_bind", "_ibv_device_ops"],
+        from_libc: &["pthread_cond_t", "pthread_mutex_t"],
+    },
+    Header {
+        include: "xpmem.h",
+        path: "uct-mm/src/xpmem/sys.rs",
+        items: &["xpmem_.*", "XPMEM_(RDONLY|RDWR|PERMIT_MODE)"],
+        opaque: &[],
+        from_libc: &[],
+    },
+];
 
-/// Regenerate the bindings of C headers. Needs the headers, libclang, and `cargo install bindgen-cli`.
+/// Regenerate the bindings of C headers. Needs the headers, libclang, and `cargo install bindgen-cli`
+///
+/// CPATH names further directories of headers, such as that of xpmem.h.
 #[derive(clap::Args)]
 pub(crate) struct Bindings {
     /// Write nothing, and fail if a file would change
     #[arg(long)]
     check: bool,
+    /// The headers to read [default: all]
+    #[arg(value_name = "HEADER", value_parser = PossibleValuesParser::new(HEADERS.iter().map(|header| header.include)))]
+    headers: Vec<String>,
 }
 
 impl Bindings {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
-        for header in HEADERS {
+        let is_chosen = |header: &&Header| {
+            self.headers.is_empty() || self.headers.iter().any(|name| name == header.include)
+        };
+        for header in HEADERS.iter().filter(is_chosen) {
             let (path, text) = (workspace().join(header.path), header.generate()?);
             if self.check {
                 ensure!(fs::read_to_string(&path)? == text, "{} is not what bindgen gives", header.path);
@@ -82,10 +100,11 @@ impl Header {
         bindgen.args(["--", "-x", "c", "-include", self.include]);
         let code = output(&mut bindgen).context("bindgen failed; `cargo install bindgen-cli` installs it")?;
         let imports: String = self.from_libc.iter().map(|name| format!("use libc::{name};\n")).collect();
+        let imports = if imports.is_empty() { imports } else { imports + "\n" };
         Ok(format!(
             "//! What is used of `<{}>`, for 64-bit Linux. Do not edit: `cargo xtask bindings` writes it.\n\
              #![allow(dead_code, nonstandard_style, unreachable_pub, unsafe_code)]\n\
-             #![allow(clippy::all, clippy::undocumented_unsafe_blocks)]\n\n{imports}\n{}\n",
+             #![allow(clippy::all, clippy::undocumented_unsafe_blocks)]\n\n{imports}{}\n",
             self.include,
             code.trim(),
         ))

@@ -51,17 +51,25 @@ impl Memory {
         self
     }
 
+    /// Whether the pages that it lies in hold nothing else, as those of an [`Allocation`] do.
+    pub fn owns_its_pages(&self) -> bool {
+        self.owner().is_some_and(|SealedAllocation(allocation)| {
+            allocation.as_non_null().len().is_multiple_of(rustix::param::page_size())
+        })
+    }
+
     /// The owner given to [`from_raw`](Self::from_raw), if it is a `T`.
     pub fn owner<T: Any>(&self) -> Option<&T> {
         self.owner.downcast_ref()
     }
 }
 
+struct SealedAllocation(Allocation);
+
 impl From<Allocation> for Memory {
     fn from(allocation: Allocation) -> Self {
-        struct Sealed(#[expect(dead_code, reason = "held for its drop")] Allocation);
         // SAFETY: moving an allocation does not move its bytes, and nobody can name the wrapper to reach them.
-        unsafe { Self::from_raw(allocation.as_non_null(), true, Sealed(allocation)) }
+        unsafe { Self::from_raw(allocation.as_non_null(), true, SealedAllocation(allocation)) }
     }
 }
 

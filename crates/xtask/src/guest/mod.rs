@@ -13,6 +13,8 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, ensure};
 use kernel::Kernel;
 
+use crate::guest_tests::GuestTests;
+
 const PACKAGES: &[&str] = &[
     "qemu-system-x86",
     "busybox-static",
@@ -30,7 +32,8 @@ const UNFINISHED: u8 = 124;
 /// Run a command as root in a QEMU guest that has a soft-RoCE device (rxe0) and huge pages
 ///
 /// The guest has no network card. It sees this machine's files read-only, so build first; it can write to /run
-/// (its TMPDIR) and /dev/shm. Of the environment only PATH is passed on: use `env NAME=VALUE COMMAND`.
+/// (its TMPDIR) and /dev/shm. Of the environment only PATH and LD_LIBRARY_PATH are passed on: use
+/// `env NAME=VALUE COMMAND`.
 ///
 /// The exit status is the command's, or 124 if the guest did not finish. Missing Debian packages are installed,
 /// and the kernel is kept in ~/.cache/uct-guest.
@@ -38,19 +41,22 @@ const UNFINISHED: u8 = 124;
 pub(crate) struct Guest {
     #[command(flatten)]
     machine: Machine,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    /// The program and its arguments [default with --module: the XPMEM tests]
+    #[arg(required_unless_present = "modules", trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Machine {
-    /// A further module to load, built for the guest's kernel; can be repeated
+    /// A further module to load, such as XPMEM's, built for the guest's kernel; can be repeated
     #[arg(long = "module", value_name = "FILE.ko")]
-    modules: Vec<PathBuf>,
+    pub(crate) modules: Vec<PathBuf>,
     /// The Debian meta-package of the kernel
     #[arg(long, value_name = "PACKAGE", default_value = "linux-image-amd64")]
     kernel: String,
+    /// The guest's memory
+    #[arg(long, value_name = "MIB", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(512..))]
+    memory: u32,
     /// End the guest after this time
     #[arg(long, value_name = "SECONDS", default_value_t = 1800, value_parser = clap::value_parser!(u32).range(1..))]
     time_limit: u32,
@@ -58,6 +64,9 @@ pub(crate) struct Machine {
 
 impl Guest {
     pub(crate) fn run(self) -> Result<ExitCode> {
+        if self.command.is_empty() {
+            return GuestTests::of_xpmem(self.machine).run();
+        }
         self.machine.run(&self.command)
     }
 }
@@ -91,7 +100,7 @@ impl Machine {
     /// Says how the emulator ended.
     fn emulate(&self, kernel: &Kernel, scratch: &Path) -> Result<String> {
         let mut qemu = Command::new("qemu-system-x86_64")
-            .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "4096"])
+            .args(["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", &self.memory.to_string()])
             .args(["-display", "none", "-monitor", "none", "-nic", "none", "-no-reboot"])
             .args(["-serial", "file:console", "-serial", "stdio"])
             .args(["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"])
@@ -118,7 +127,8 @@ impl Machine {
 /// What `job.sh` reads.
 fn job(command: &[OsString]) -> Result<Vec<OsString>> {
     let path = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    Ok([&[path, env::current_dir()?.into()], command].concat())
+    let libraries = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    Ok([&[path, libraries, env::current_dir()?.into()], command].concat())
 }
 
 fn reported_status(console: &str) -> Option<u8> {

@@ -15,12 +15,12 @@ use suites::{SUITES, Suite};
 use crate::guest::Machine;
 use crate::shell::{output, workspace};
 
-/// Run the tests that need a verbs device or huge pages, in one boot of the guest; a skipped test fails
+/// Run the tests that need a verbs device, huge pages or XPMEM, in one boot of the guest; a skipped test fails
 #[derive(clap::Args)]
 pub(crate) struct GuestTests {
     #[command(flatten)]
     machine: Machine,
-    /// The suites to run [default: all]
+    /// The suites to run [default: all; those of xpmem only with --module]
     #[arg(value_name = "SUITE", value_parser = PossibleValuesParser::new(SUITES.iter().map(|suite| suite.name)))]
     suites: Vec<String>,
     /// In the guest: where the host has put the programs.
@@ -29,9 +29,20 @@ pub(crate) struct GuestTests {
 }
 
 impl GuestTests {
+    pub(crate) fn of_xpmem(machine: Machine) -> Self {
+        let suites = SUITES.iter().filter(|suite| suite.needs_xpmem()).map(|suite| suite.name.to_owned());
+        Self { machine, suites: suites.collect(), built: None }
+    }
+
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let is_chosen =
-            |suite: &&Suite| self.suites.is_empty() || self.suites.iter().any(|name| name == suite.name);
+        let lacks_xpmem = self.machine.modules.is_empty();
+        if self.suites.is_empty() && lacks_xpmem {
+            eprintln!("SKIPPED the suites of xpmem: they need the real driver, from --module FILE.ko");
+        }
+        let is_chosen = |suite: &&Suite| match self.suites[..] {
+            [] => !(suite.needs_xpmem() && lacks_xpmem),
+            _ => self.suites.iter().any(|name| name == suite.name),
+        };
         let suites: Vec<_> = SUITES.iter().filter(is_chosen).collect();
         if let Some(built) = &self.built {
             return runner::run(&suites, built);
@@ -41,12 +52,12 @@ impl GuestTests {
         let built = tempfile::tempdir_in(xtask.parent().context("xtask is in no directory")?)?;
         let copy = built.path().join("xtask");
         fs::copy(xtask, &copy)?;
-        for suite in suites {
+        for suite in &suites {
             build(suite, &built.path().join(suite.name))
                 .with_context(|| format!("cannot build {}", suite.name))?;
         }
         let mut command = vec![copy.into(), "guest-tests".into(), "--built".into(), built.path().into()];
-        command.extend(self.suites.iter().map(Into::into));
+        command.extend(suites.iter().map(|suite| suite.name.into()));
         self.machine.run(&command)
     }
 }

@@ -1,0 +1,20 @@
+//! The `xpmem` transport keeps the contract. Without the real driver, each case says that it was skipped.
+#![cfg(feature = "xpmem")]
+
+mod support;
+
+uct_conformance::suite!(
+    uct::Xpmem,
+    optional = true,
+    forge = |address| support::with_another_secret("xpmem", address),
+);
+
+#[cfg(target_arch = "x86_64")]
+mod guarded {
+    uct_conformance::cases!(
+        uct::Xpmem,
+        optional = true,
+        settings = uct::Settings::default().with(&uct::settings::XPMEM_GUARD, true).unwrap(),
+        forge = |address| crate::support::with_another_secret("xpmem", address),
+    );
+}

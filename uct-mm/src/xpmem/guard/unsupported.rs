@@ -1,0 +1,22 @@
+//! Stands in on processors that the guard was not written for.
+
+use ucs::racy::{Racy, RacyMut};
+use uct_core::{Result, SetupError};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Guard {}
+
+impl Guard {
+    pub(crate) fn install() -> Result<Self, SetupError> {
+        Err(SetupError::new("guard against SIGBUS", "the guard exists only for x86-64")
+            .with_remedy("unset UCT_XPMEM_GUARD, or use posix or cma"))
+    }
+
+    pub(super) fn copy(self, _: RacyMut<'_>, _: Racy<'_>, _: Racy<'_>) -> Result<()> {
+        match self {}
+    }
+
+    pub(super) fn compare_swap(self, _: RacyMut<'_>, _: u64, _: u64) -> Result<u64> {
+        match self {}
+    }
+}

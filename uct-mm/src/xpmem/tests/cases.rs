@@ -1,0 +1,312 @@
+//! What is particular to XPMEM. Each case has processes of its own.
+
+use std::ffi::c_int;
+use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{self, NonNull};
+use std::time::Duration;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::mm::{MapFlags, ProtFlags, mmap};
+use rustix::param::page_size;
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, WaitStatus, getuid, setrlimit, waitpid};
+use uct_conformance::{Channel, Node, Peer, Role, Test, pattern};
+use uct_core::transport::PrivateDomain;
+use uct_core::{
+    AtomicOp, Domain, Error, Features, Iface, IfaceExt, Region, Rights, Rkey, Settings, Transport, Tx,
+};
+
+use super::{double, guarded};
+use crate::settings::XPMEM_GROUP_ACCESS;
+use crate::xpmem::segment::Permit;
+use crate::xpmem::sys::{XPMEM_PERMIT_MODE, XPMEM_RDONLY, xpmem_addr};
+use crate::xpmem::{Xpmem, grant_of, library};
+
+const LEN: usize = 64 << 10;
+
+fn contents(region: &Region) -> Vec<u8> {
+    let mut bytes = vec![0; region.len()];
+    region.read(0, &mut bytes).unwrap();
+    bytes
+}
+
+fn in_child(body: impl FnOnce()) -> WaitStatus {
+    // SAFETY: a case's process runs that case alone, so no other thread is at work on what the child inherits.
+    let Some(child) = Pid::from_raw(unsafe { libc::fork() }) else {
+        setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+        let failed = catch_unwind(AssertUnwindSafe(body)).is_err();
+        // SAFETY: it only ends the process.
+        unsafe { libc::_exit(failed.into()) }
+    };
+    waitpid(Some(child), WaitOptions::empty()).unwrap().expect("the wait blocks").1
+}
+
+/// Offers a region, and then waits to be told of its death.
+fn exporter(t: &Test) -> Role {
+    t.role(|parent| {
+        let mut node = t.node();
+        let ep = node.join(parent);
+        let region = node.domain().region(LEN, Rights::ReadWrite).unwrap();
+        parent.send(&region.key());
+        node.hear(parent);
+        double::tear_down();
+        parent.signal();
+        unreachable!("{ep:?} lived to hear {:?}", parent.recv());
+    })
+}
+
+fn import_from(node: &mut Node, exporter: Role) -> (Peer, Rkey) {
+    let peer = exporter.spawn();
+    let ep = node.invite(&peer);
+    let rkey = node.imported(ep, &peer.recv()).unwrap();
+    node.put_short(rkey, 0, b"alive").unwrap();
+    (peer, rkey)
+}
+
+fn kill(exporter: &mut Peer) {
+    exporter.signal();
+    exporter.recv();
+    exporter.kill();
+}
+
+pub(super) fn any_address_and_length_can_be_exported(t: &Test) {
+    let page = page_size();
+    t.pair(|side, ep| {
+        let mut iface = Xpmem::open(None, &Settings::default()).unwrap();
+        let ranges =
+            [(0, 1), (1, 1), (page - 1, 2), (page - 1, 1), (3, page), (page, page), (page + 8, 2 * page - 7)];
+        for (start, len) in ranges {
+            let mut pages = iface.domain().buffer(4 * page).unwrap();
+            let mut model = pattern(1, 4 * page);
+            pages.copy_from_slice(&model);
+            // SAFETY: the buffer is left alone until the region is idle, and the peer keeps to the region.
+            let region = unsafe {
+                let region = Region::from_raw((&mut pages[start..][..len]).into(), true, Rights::ReadWrite);
+                iface.export(&region).map(|()| region).unwrap()
+            };
+            let rkey = side.share(ep, &region);
+            assert_eq!(side.direct_pointer(rkey).unwrap().map(|bytes| bytes.len()), Some(len));
+            let mut got = vec![0; len];
+            side.get_blocking(rkey, 0, &mut got, |_, _| {}).unwrap();
+            assert!(got == model[start..][..len], "{len} bytes at {start}");
+            model[start..][..len].copy_from_slice(&pattern(2, len));
+            side.put_short(rkey, 0, &model[start..][..len]).unwrap();
+            assert!(matches!(side.put_short(rkey, len as u64, b"x"), Err(Error::OutOfBounds { .. })));
+            side.release(rkey).unwrap();
+            side.barrier();
+            let retired = region.retire();
+            while !retired.is_idle() {
+                side.linger(Duration::from_millis(1));
+            }
+            assert!(pages[..] == model, "{len} bytes at {start}");
+        }
+    });
+}
+
+pub(super) fn only_whole_writable_pages_are_exported_safely(t: &Test) {
+    let mut iface = Xpmem::open(None, &Settings::default()).unwrap();
+    let foreign = PrivateDomain::new(&Settings::default()).region(100, Rights::ReadWrite).unwrap();
+    let regions = [
+        (t.node().domain().region(100, Rights::ReadWrite).unwrap(), true),
+        (foreign, true),
+        (iface.domain().region(100, Rights::Read).unwrap(), false),
+        (iface.domain().region(100, Rights::None).unwrap(), false),
+        (Region::new(vec![0; 100], Rights::ReadWrite), false),
+    ];
+    for (region, is_exported) in regions {
+        iface.domain().register(&region).unwrap();
+        assert_eq!(grant_of(region.block()).is_some(), is_exported, "{region:?}");
+    }
+    for region in [Region::new(vec![0; 100], Rights::Read), Region::new(vec![], Rights::ReadWrite)] {
+        // SAFETY: no peer knows of it.
+        unsafe { iface.export(&region) }.unwrap();
+        assert_eq!(grant_of(region.block()), None);
+    }
+}
+
+/// The reason why read-only regions go through the queue.
+pub(super) fn a_read_only_permit_attaches_nothing(t: &Test) {
+    let (library, region) =
+        (library::open().unwrap(), t.node().domain().region(1, Rights::ReadWrite).unwrap());
+    let [segment, _] = grant_of(region.block()).unwrap();
+    // SAFETY: the calls take no memory, and the kernel would pick a free address.
+    unsafe {
+        let apid =
+            (library.xpmem_get)(segment as _, XPMEM_RDONLY as _, XPMEM_PERMIT_MODE as _, ptr::null_mut());
+        assert!(apid > 0);
+        let start = (library.xpmem_attach)(xpmem_addr { apid, offset: 0 }, page_size(), ptr::null_mut());
+        let errno = std::io::Error::last_os_error().raw_os_error();
+        assert_eq!((start.addr(), errno), (usize::MAX, Some(libc::EACCES)));
+    }
+}
+
+pub(super) fn a_failure_half_way_undoes_the_earlier_steps(t: &Test) {
+    let (library, region) =
+        (library::open().unwrap(), t.node().domain().region(1, Rights::ReadWrite).unwrap());
+    let [segment, _] = grant_of(region.block()).unwrap();
+    let attach = |offset, len| Permit::get(library, segment)?.attach(offset, len);
+    for (offset, len) in
+        [(0, 0), (0, page_size() + 1), (page_size() as u64, 1), (1, usize::MAX), (u64::MAX, 1)]
+    {
+        assert!(matches!(attach(offset, len), Err(Error::Protocol(_))), "{len} bytes at {offset}");
+        assert_eq!(double::handles(), [1, 0, 0]);
+    }
+    let memory = attach(0, 1).unwrap();
+    assert_eq!(double::handles(), [1, 1, 1]);
+    drop((memory, region));
+    assert_eq!(attach(0, 1).err(), Some(Error::PeerDied));
+    assert_eq!(double::handles(), [0; 3]);
+}
+
+pub(super) fn an_export_outlives_its_region_and_iface_until_the_importer_lets_go(t: &Test) {
+    let importer = t.role(|parent| {
+        let mut node = t.node();
+        let ep = node.join(parent);
+        let rkey = node.imported(ep, &parent.recv()).unwrap();
+        parent.signal();
+        parent.recv();
+        let mut got = vec![0; LEN];
+        node.get_blocking(rkey, 0, &mut got, |_, _| {}).unwrap();
+        assert!(got == pattern(1, LEN));
+        assert_eq!(node.end_of(ep), Ok(()));
+    });
+    let (mut node, importer) = (t.node(), importer.spawn());
+    node.invite(&importer);
+    let region = node.domain().region(LEN, Rights::ReadWrite).unwrap();
+    region.write(0, &pattern(1, LEN)).unwrap();
+    importer.send(&region.key());
+    node.hear(&importer);
+    let retired = region.retire();
+    node = t.node();
+    node.linger(Duration::from_millis(20));
+    assert!(!retired.is_idle());
+    importer.signal();
+    importer.join();
+    while !retired.is_idle() {
+        node.linger(Duration::from_millis(1));
+    }
+}
+
+pub(super) fn without_the_guard_a_dead_exporter_takes_its_importer_down(t: &Test) {
+    let exporter = exporter(t);
+    assert!(t.attributes().features.contains(Features::DIES_WITH_PEER));
+    let status = in_child(|| {
+        let mut node = t.node();
+        let (mut peer, rkey) = import_from(&mut node, exporter);
+        kill(&mut peer);
+        node.put_short(rkey, 0, b"dead").unwrap();
+    });
+    assert_eq!(status.terminating_signal(), Some(libc::SIGBUS));
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(super) fn the_guard_fails_each_operation_on_a_dead_exporter_and_no_other(t: &Test) {
+    let exporter = exporter(t);
+    let mut node = t.node_with(&guarded());
+    assert!(!node.attributes().features.contains(Features::DIES_WITH_PEER));
+    let [(mut victim, dead), (_bystander, alive)] = [(); 2].map(|()| import_from(&mut node, exporter));
+    kill(&mut victim);
+    let local = Region::new(pattern(1, LEN), Rights::None);
+    let span = || local.span(0, LEN).unwrap().into();
+    for (rkey, expected) in [(dead, Err(Error::PeerDied)), (alive, Ok(()))] {
+        let results = [
+            node.put_short(rkey, 0, b"x"),
+            node.get_short(rkey, LEN as u64 - 1, &mut [0], 0).map(drop),
+            node.put_zcopy(rkey, 0, span(), 0).map(drop).map_err(Error::from),
+            node.get_zcopy(rkey, 0, span(), 0).map(drop).map_err(Error::from),
+            node.atomic(rkey, 0, AtomicOp::Add(0_u32)),
+            node.atomic_fetch(rkey, 8, AtomicOp::Add(0_u64), 0).map(drop),
+        ];
+        assert_eq!(results, [expected; 6]);
+    }
+    assert!(contents(&local) == pattern(1, LEN));
+    assert_eq!(node.end_of(dead.ep()), Err(Error::PeerDied));
+    assert_eq!(node.log.ended.len(), 1);
+}
+
+/// The fault is on the local side of a guarded copy, or outside the library.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn the_guard_passes_other_faults_on(t: &Test) {
+    extern "C" fn exit_with_42(_: c_int) {
+        // SAFETY: it only ends the process.
+        unsafe { libc::_exit(42) }
+    }
+    let empty = memfd_create("empty", MemfdFlags::CLOEXEC).unwrap();
+    // SAFETY: the kernel picks a free address.
+    let page = unsafe { mmap(ptr::null_mut(), 1, ProtFlags::READ, MapFlags::SHARED, empty, 0) }.unwrap();
+    let page = NonNull::new(page.cast::<u8>()).unwrap();
+    let in_a_put = |node: &mut Node| {
+        let (address, region) =
+            (node.address().to_vec(), node.domain().region(1, Rights::ReadWrite).unwrap());
+        let rkey = node.dial(&address).and_then(|ep| node.imported(ep, &region.key())).unwrap();
+        // SAFETY: reading it ends the process.
+        let source = unsafe { Region::from_raw(NonNull::slice_from_raw_parts(page, 1), false, Rights::None) };
+        drop(node.put_zcopy(rkey, 0, source.span(0, 1).unwrap().into(), 0));
+    };
+    // SAFETY: as above.
+    let outside = |_: &mut Node| _ = unsafe { page.read_volatile() };
+    let (killed, exited) = ((Some(libc::SIGBUS), None), (None, Some(42)));
+    // The standard library's handler takes `SA_SIGINFO`.
+    let handlers =
+        [(None, killed), (Some(libc::SIG_DFL), killed), (Some(exit_with_42 as *const () as usize), exited)];
+    for (handler, expected) in handlers {
+        for fault in [&in_a_put as &dyn Fn(&mut Node), &outside] {
+            let status = in_child(|| {
+                // SAFETY: each is a valid disposition.
+                handler.map(|handler| unsafe { libc::signal(libc::SIGBUS, handler) });
+                fault(&mut t.node_with(&guarded()));
+            });
+            assert_eq!((status.terminating_signal(), status.exit_status()), expected);
+        }
+    }
+}
+
+pub(super) fn another_user_is_refused_unless_the_group_is_let_in(t: &Test) {
+    if !t.is_peer() && !getuid().is_root() {
+        t.skip("it needs the privilege to become other users");
+    }
+    let open_as = |user, parent: &Channel| {
+        let settings = Settings::default().with(&XPMEM_GROUP_ACCESS, parent.recv_number() == 1).unwrap();
+        // The driver notes the user at a process's first use of it, so this is a child's.
+        // SAFETY: it takes no memory.
+        assert_eq!(unsafe { libc::setuid(user) }, 0);
+        t.node_with(&settings)
+    };
+    let play = |body: &dyn Fn()| assert_eq!(in_child(body).exit_status(), Some(0));
+    let callee = t.role(|parent| {
+        play(&|| {
+            let mut node = open_as(65534, parent);
+            parent.send(node.address());
+            node.hear(parent);
+        });
+    });
+    let caller = t.role(|parent| {
+        play(&|| {
+            let outcome = open_as(65533, parent).dial(&parent.recv());
+            parent.send(outcome.map_or_else(|error| error.to_string(), |_| "connected".into()).as_bytes());
+        });
+    });
+    for (group_access, words) in [(0, "the peer cannot be reached"), (1, "connected")] {
+        let (callee, caller) = (callee.spawn(), caller.spawn());
+        [&callee, &caller].iter().for_each(|peer| peer.send_number(group_access));
+        caller.send(&callee.recv());
+        let outcome = String::from_utf8(caller.recv()).unwrap();
+        assert!(outcome.starts_with(words), "{outcome}");
+        callee.signal();
+        [callee, caller].into_iter().for_each(Peer::join);
+    }
+}
+
+pub(super) fn a_forked_child_opens_the_device_close_on_exec(t: &Test) {
+    let status = in_child(|| {
+        let _node = t.node();
+        let fds = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap());
+        let devices = fds.filter(|fd| fs::read_link(fd.path()).is_ok_and(|path| path.ends_with("xpmem")));
+        // SAFETY: it only reads a flag.
+        let flags = |fd: c_int| unsafe { libc::fcntl(fd, libc::F_GETFD) };
+        let flags: Vec<_> =
+            devices.map(|fd| flags(fd.file_name().to_str().unwrap().parse().unwrap())).collect();
+        assert_eq!(flags, [libc::FD_CLOEXEC; 2]);
+    });
+    assert_eq!(status.exit_status(), Some(0));
+}

@@ -1,0 +1,116 @@
+//! The same cases on a test double, and on the real driver where there is one.
+#![allow(unsafe_code)]
+
+mod cases;
+pub(super) mod double;
+
+use uct_core::{Settings, SetupError, Transport};
+
+use super::{Segments, Xpmem};
+use crate::queue::Queues;
+use crate::settings::XPMEM_GUARD;
+
+uct_core::engine_iface! {
+    /// The transport on the double. Only the processes of a case may open it.
+    struct XpmemDouble(Queues<Segments>);
+}
+
+impl Transport for XpmemDouble {
+    const NAME: &'static str = Xpmem::NAME;
+
+    fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError> {
+        double::install();
+        Queues::open(device, settings).map(Self)
+    }
+}
+
+fn guarded() -> Settings {
+    Settings::default().with(&XPMEM_GUARD, true).unwrap()
+}
+
+macro_rules! run {
+    ($subject:expr; $($(#[$only:meta])* $case:ident)*) => {$(
+        #[test]
+        $(#[$only])*
+        fn $case() {
+            uct_conformance::case!($subject, |t| {
+                drop(t.node());
+                crate::xpmem::tests::cases::$case(t);
+            });
+        }
+    )*};
+}
+
+macro_rules! common_cases {
+    ($subject:expr) => {
+        run! { $subject;
+            any_address_and_length_can_be_exported
+            only_whole_writable_pages_are_exported_safely
+            a_read_only_permit_attaches_nothing
+            an_export_outlives_its_region_and_iface_until_the_importer_lets_go
+            without_the_guard_a_dead_exporter_takes_its_importer_down
+            #[cfg(target_arch = "x86_64")] the_guard_fails_each_operation_on_a_dead_exporter_and_no_other
+            #[cfg(target_arch = "x86_64")] the_guard_passes_other_faults_on
+        }
+    };
+}
+
+/// The cases of the conformance suite in which the back end has a part.
+macro_rules! conformance {
+    ($settings:expr) => {
+        fn conformance_subject() -> uct_conformance::Subject {
+            uct_conformance::Subject::of::<crate::xpmem::tests::XpmemDouble>().settings($settings)
+        }
+
+        uct_conformance::define_tests! {
+            rma {
+                every_put_writes_its_bytes_and_no_others
+                every_get_reads_the_right_bytes
+                a_list_may_have_as_many_spans_as_stated
+                a_scope_lends_plain_slices_until_it_ends
+                imports_are_counted_and_accepted_operations_outlive_them
+                rights_hold
+                one_sided_access_needs_no_progress_by_the_target
+            }
+            imports {
+                a_direct_pointer_reaches_the_region_and_outlives_it
+                released_mappings_are_kept_by_last_use_until_their_owner_drops_them
+            }
+            atomics {
+                every_operation_changes_its_word_and_no_other
+                a_misaligned_word_is_refused
+                contenders_lose_no_update
+            }
+            misuse {
+                a_dropped_region_never_exposes_reused_memory
+            }
+            guest {
+                inherited_handles_are_inert_and_the_parent_is_unharmed
+                a_dropped_iface_leaves_no_fd_or_shared_mapping
+            }
+        }
+    };
+}
+
+mod on_the_double {
+    common_cases!(conformance_subject());
+    run!(conformance_subject(); a_failure_half_way_undoes_the_earlier_steps);
+    conformance!(uct_core::Settings::default());
+
+    #[cfg(target_arch = "x86_64")]
+    mod guarded {
+        conformance!(crate::xpmem::tests::guarded());
+    }
+}
+
+mod on_the_real_driver {
+    fn subject() -> uct_conformance::Subject {
+        uct_conformance::Subject::of::<crate::Xpmem>().optional(true)
+    }
+
+    common_cases!(subject());
+    run! { subject();
+        another_user_is_refused_unless_the_group_is_let_in
+        a_forked_child_opens_the_device_close_on_exec
+    }
+}
