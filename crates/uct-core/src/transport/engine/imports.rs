@@ -207,7 +207,6 @@ impl<L: Link> Core<L> {
         let Some(&Known::Imported(id)) = endpoint.imports.get(&region) else { return };
         let Some(import) = self.imports.get_mut(id) else { return };
         match std::mem::replace(&mut import.route, Route::Revoked) {
-<<<<<<< crates/uct-core/src/transport/engine/imports.rs
             Route::Mapped(memory) | Route::Orphaned(memory) if import.pinned => {
                 import.route = Route::Orphaned(memory);
             }
@@ -217,12 +216,6 @@ impl<L: Link> Core<L> {
             Route::Window(_) | Route::Mapped(_) | Route::Orphaned(_) => {
                 endpoint.owed.push_back(Owed::Release(region))
             }
-=======
-            Route::Window(_) if !endpoint.in_link.is_empty() => {
-                endpoint.in_link.then(Sequel::Release(region))
-            }
-            Route::Window(_) | Route::Mapped(_) => endpoint.owed.push_back(Owed::Release(region)),
->>>>>>> /tmp/theirs
             Route::Queue | Route::Revoked => {}
         }
         if import.users == 0 {
@@ -234,18 +227,8 @@ impl<L: Link> Core<L> {
     }
 
     fn remember(&mut self, ep: Ep, region: u64, len: u64, rights: Rights, route: Route<L::Window>) -> Id {
-<<<<<<< crates/uct-core/src/transport/engine/imports.rs
         let writable = rights == Rights::ReadWrite;
         let id = self.imports.insert(Import { route, region, len, writable, ..Import::default() });
-=======
-        let id = self.imports.insert(Import {
-            route,
-            region,
-            len,
-            writable: rights == Rights::ReadWrite,
-            users: 0,
-        });
->>>>>>> /tmp/theirs
         self.update(ep, |endpoint| _ = endpoint.imports.insert(region, Known::Imported(id)));
         id
     }
