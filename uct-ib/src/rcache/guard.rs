@@ -118,7 +118,7 @@ impl<R: Registrar> Guard<R> {
 
     #[cold]
     fn end_locked(shared: NonNull<Shared<R>>, id: usize, is_owner: bool) -> Result<()> {
-        // SAFETY: the use has not ended yet. From here on the `Arc` keeps the state alive.
+        // SAFETY: the use counts until it is removed under the lock. From here on the `Arc` keeps the state alive.
         let shared = unsafe { shared.as_ref() }.this.upgrade().expect("an entry in use keeps its cache");
         let Ok(mut locked) = shared.lock_when(|state| !is_owner || state.in_transit != Some(id)) else {
             return Ok(());

@@ -1,5 +1,9 @@
 //! Suspending and resuming.
 
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
 use uct_core::Error;
 use uct_ib::rcache::{Access, invalidate};
 
@@ -47,4 +51,21 @@ fn a_failed_resume_leaves_the_cache_suspended() {
     mock.state().bad_address = None;
     cache.resume().unwrap();
     assert!(guards.iter().all(|guard| guard.key(0).is_some()));
+}
+
+#[test]
+fn the_end_of_remote_write_waits_for_a_suspend_that_has_its_handle() {
+    let (_turn, pages, (cache, mock)) = (turn(), Pages::new(1), mock_cache(""));
+    let guard = cache.get(request(pages.at(0..1), Access::REMOTE_WRITE)).unwrap();
+    let (begin, begun) = mpsc::channel();
+    mock.state().hook = Some(Arc::new(move || {
+        begin.send(()).unwrap();
+        thread::sleep(Duration::from_millis(200));
+    }));
+    thread::scope(|scope| {
+        scope.spawn(|| cache.suspend().unwrap());
+        begun.recv().unwrap();
+        drop(guard);
+        assert_eq!(mock.live(), []);
+    });
 }

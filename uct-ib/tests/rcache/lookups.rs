@@ -1,8 +1,10 @@
 //! Gets, finds, merges and the kinds of entry.
 
+use std::io::Write;
 use std::ops::Range;
 
 use rustix::param::page_size;
+use tracing::{Event, Level, Metadata, Subscriber, span};
 use uct_core::Error;
 use uct_ib::rcache::Access;
 
@@ -208,4 +210,40 @@ fn drop_prints_the_statistics_and_what_is_in_use_if_asked() {
     for part in ["misses: 1", "in_use: 1", &format!("{:#x}", pages.0.start)] {
         assert!(printed.contains(part), "{printed}");
     }
+}
+
+/// Prints warnings and errors to stderr.
+struct Warnings;
+
+impl Subscriber for Warnings {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        *metadata.level() <= Level::WARN
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        _ = writeln!(std::io::stderr(), "{event:?}");
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+#[test]
+fn drop_warns_only_of_entries_in_use() {
+    let (_turn, pages) = (turn(), Pages::new(1));
+    let [idle, used] = [false, true].map(|is_held| {
+        in_child(|| {
+            let (_logging, (cache, _)) = (tracing::subscriber::set_default(Warnings), mock_cache(""));
+            let _guard = Some(cache.get(pages.vouched(0..1)).unwrap()).filter(|_| is_held);
+            drop(cache);
+        })
+    });
+    assert_eq!(idle, "");
+    assert!(used.contains("in use") && used.contains(&format!("{:#x}", pages.0.start)), "{used}");
 }

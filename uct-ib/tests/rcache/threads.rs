@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use uct_core::Error;
-use uct_ib::rcache::{Access, Request, invalidate};
+use uct_ib::rcache::{Access, Cache, Request, invalidate};
 
 use crate::support::*;
 
@@ -108,4 +108,23 @@ fn a_device_that_panics_leaves_the_cache_usable() {
     assert!(cache.preregister(pages.vouched(0..1)).unwrap());
     cache.suspend().unwrap();
     assert_eq!(cache.stats().entries, 0);
+}
+
+#[test]
+fn last_releases_race_with_gets_and_with_the_drop_of_the_cache() {
+    let (_turn, pages) = (turn(), Pages::new(1));
+    for _ in 0..50 {
+        let (cache, mock) = mock_cache("LEAVE_PINNED=no");
+        let work = |cache: Arc<Cache<Mock>>| {
+            for _ in 0..1000 {
+                let guard = cache.get(pages.vouched(0..1)).unwrap();
+                assert!(mock.state().live.contains_key(&guard.key(0).unwrap()));
+            }
+            let _last = cache.get(pages.vouched(0..1)).unwrap();
+            drop(cache);
+        };
+        let caches = std::iter::repeat_n(Arc::new(cache), 3);
+        thread::scope(|scope| caches.for_each(|cache| drop(scope.spawn(|| work(cache)))));
+        assert_eq!(mock.live(), []);
+    }
 }

@@ -1,4 +1,4 @@
-//! What a hit touches. It takes no lock: one compare-and-swap gets an entry, and another releases it.
+//! What a hit touches. It takes no lock: one compare-and-swap gets an entry, and one subtraction releases it.
 
 pub(super) mod clock;
 mod directory;

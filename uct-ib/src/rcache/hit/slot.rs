@@ -15,7 +15,8 @@ const USERS: u64 = (1 << 24) - 1;
 const CROWDED: u64 = 1 << 23;
 /// Lookups may find it.
 const OPEN: u64 = 1 << 24;
-/// Its last release must take the lock.
+/// Its last release must take the lock. With no users it means that the last is on its way there, and still
+/// counts as one.
 const ATTENDED: u64 = 1 << 25;
 /// Its memory may have gone away.
 const GONE: u64 = 1 << 26;
@@ -33,15 +34,26 @@ const CARRY: u64 = 1 << 63;
 pub(in crate::rcache) struct State(AtomicU64);
 
 impl State {
-    /// Ends a use, unless it is the last of an attended entry.
+    /// Ends a use. Gives false for the last of an attended entry, which [`Slot::remove_user`] must finish.
     #[inline]
     pub(in crate::rcache) fn try_release(&self) -> bool {
-        self.0
-            .fetch_update(Release, Relaxed, |state| {
-                (state & (USERS | ATTENDED) != 1 | ATTENDED).then(|| state - 1)
-            })
-            .is_ok()
+        !is_leaving(self.0.fetch_sub(1, Release) - 1)
     }
+}
+
+#[inline(always)]
+fn is_leaving(state: u64) -> bool {
+    state & (USERS | ATTENDED) == ATTENDED
+}
+
+/// Puts a user who is on the way to the lock back in the count.
+#[inline]
+fn with_leaver(state: u64) -> u64 {
+    state + u64::from(is_leaving(state))
+}
+
+fn attended_if_used(state: u64) -> u64 {
+    if state & USERS == 0 { state & !ATTENDED } else { state | ATTENDED }
 }
 
 /// Half a cache line, as the cost of a hit among many entries is that of fetching this.
@@ -61,7 +73,8 @@ impl Slot {
         let needed = OPEN | (u64::from(access.bits()) * ACCESS);
         let counted = |state| {
             let served = Span { start: self.start.load(Relaxed), end: self.end.load(Relaxed) };
-            (served.covers(span) && state & (needed | CROWDED | CARRY) == needed).then(|| state + TICKET + 1)
+            let is_usable = state & (needed | CROWDED | CARRY) == needed && !is_leaving(state);
+            (is_usable && served.covers(span)).then(|| state + TICKET + 1)
         };
         self.state.0.fetch_update(AcqRel, Acquire, counted).is_ok()
     }
@@ -112,12 +125,12 @@ impl Slot {
 
     /// Returns whether that was the last.
     pub(in crate::rcache) fn remove_user(&self) -> bool {
-        self.change(|state| state - 1) & USERS == 1
+        self.change(|state| if state & USERS == 1 { (state - 1) & !ATTENDED } else { state - 1 }) & USERS == 1
     }
 
     /// Hides the entry. Returns whether it is unused, and so will see no release.
     pub(in crate::rcache) fn hide(&self) -> bool {
-        self.change(|state| state & !OPEN | ATTENDED) & USERS == 0
+        self.change(|state| attended_if_used(state & !OPEN)) & USERS == 0
     }
 
     /// Hides the entry if it is unused, and otherwise attends to its last release. Returns whether it hid it.
@@ -127,7 +140,7 @@ impl Slot {
 
     /// Attends to the last release if the entry is in use, and returns whether it is.
     pub(in crate::rcache) fn attend_if_used(&self) -> bool {
-        self.change(|state| if state & USERS == 0 { state } else { state | ATTENDED }) & USERS != 0
+        self.change(attended_if_used) & USERS != 0
     }
 
     pub(in crate::rcache) fn stop_attending(&self) {
@@ -166,12 +179,13 @@ impl Slot {
 
     #[inline]
     fn load(&self) -> u64 {
-        self.state.0.load(Acquire)
+        with_leaver(self.state.0.load(Acquire))
     }
 
     /// Returns the state before.
     fn change(&self, change: impl Fn(u64) -> u64) -> u64 {
-        self.state.0.fetch_update(AcqRel, Acquire, |state| Some(change(state))).unwrap_or_else(|state| state)
+        let before = self.state.0.fetch_update(AcqRel, Acquire, |state| Some(change(with_leaver(state))));
+        with_leaver(before.unwrap_or_else(|state| state))
     }
 }
 
@@ -196,6 +210,17 @@ mod tests {
         assert!(!slot.try_use(SPAN, Access::empty()));
         assert_eq!(slot.carry() + slot.tickets(), before + 1);
         assert!(slot.try_use(SPAN, Access::empty()));
+    }
+
+    #[test]
+    fn a_last_user_counts_until_it_has_taken_the_lock() {
+        let slot = open_slot(ATTENDED | 1);
+        assert!(!slot.state.try_release());
+        assert!(!slot.try_use(SPAN, Access::empty()));
+        slot.add_user();
+        assert!(slot.state.try_release());
+        assert!(!slot.hide());
+        assert!(slot.remove_user() && slot.hide());
     }
 
     #[test]
