@@ -76,7 +76,8 @@ fn a_segment_that_cannot_be_attached_is_removed() {
 #[test]
 fn another_user_is_found_at_connect() {
     case!(Sysv::subject(), |t| {
-        if !t.is_peer() && !(getuid().is_root() && succeeds_in_child(become_nobody)) {
+        let can_change_user = || getuid().is_root() && succeeds_in_child(become_nobody);
+        if !t.is_peer() && !can_change_user() {
             t.skip("it needs the privilege to become another user");
         }
         let stranger = t.role(|parent| {
