@@ -20,6 +20,9 @@ cp /job.sh /job.words /host/run
 
 # The first serial port is the kernel's console, and the second is the host's standard output.
 stty -F /host/dev/ttyS1 raw
+# A process can make a user namespace only if its root is that of its mount namespace.
+cd /host
+mount --move . /
 status=0
-chroot /host /bin/bash /run/job.sh </host/dev/null >/host/dev/ttyS1 2>&1 || status=$?
+chroot . /bin/bash /run/job.sh <dev/null >dev/ttyS1 2>&1 || status=$?
 echo "guest-exit-status $status"
