@@ -3,7 +3,7 @@
 //! Messages travel through one ring in shared memory for each direction. The transports differ only in how
 //! a peer reaches a region.
 #![cfg_attr(
-    any(loom, not(all(feature = "posix", feature = "sysv", feature = "cma"))),
+    any(loom, not(all(feature = "posix", feature = "sysv", feature = "cma", feature = "xpmem"))),
     allow(unused, unreachable_pub)
 )]
 
