@@ -34,6 +34,11 @@ pub trait Tx {
     #[doc(alias = "uct_iface_query")]
     fn attributes(&self) -> &Attributes;
 
+    /// Those of the transport that carries `ep`, for an iface that has several.
+    fn attributes_of(&self, _ep: Ep) -> &Attributes {
+        self.attributes()
+    }
+
     /// The memory domain, whose memory this iface moves fastest.
     fn domain(&self) -> &Arc<dyn Domain>;
 

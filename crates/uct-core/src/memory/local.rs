@@ -29,6 +29,15 @@ impl Local {
         }
     }
 
+    /// Whether it names borrowed memory whose loan has ended, so that calls would refuse it.
+    pub fn is_gone(&self) -> bool {
+        match self {
+            Self::Buffer(_) => false,
+            Self::Span(span) => span.is_gone(),
+            Self::Spans(spans) => spans.iter().any(Span::is_gone),
+        }
+    }
+
     #[inline]
     fn spans_mut(&mut self) -> &mut [Span] {
         match self {
@@ -141,6 +150,14 @@ impl InFlight {
                     span.pinned().and_then(|block| block.writable((span.offset() + within) as u64, len).ok());
                 piece.into_iter().for_each(&mut write);
             }
+        });
+    }
+
+    /// Copies as many of `bytes` as fit into the next ones. It must have been made `writable`.
+    #[inline]
+    pub fn fill(&mut self, mut bytes: Racy<'_>) {
+        self.write(bytes.len(), |piece| {
+            bytes = bytes.split_at(piece.copy_from(bytes)).map_or(bytes, |(_, rest)| rest);
         });
     }
 

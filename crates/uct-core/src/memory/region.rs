@@ -251,10 +251,24 @@ impl Span {
         }
     }
 
-    pub(crate) fn is_of(&self, block: *const Block) -> bool {
+    /// Whether both are parts of one region.
+    pub fn shares_region(&self, other: &Self) -> bool {
+        self.is_of(other.block_address())
+    }
+
+    /// Whether its region was borrowed and has been dropped, so that calls would refuse it.
+    pub(super) fn is_gone(&self) -> bool {
+        matches!(&self.hold, Hold::Weak(weak) if weak.upgrade().is_none_or(|block| block.is_retired()))
+    }
+
+    fn block_address(&self) -> *const Block {
         match &self.hold {
-            Hold::Strong(held) => Arc::as_ptr(held) == block,
-            Hold::Weak(held) => held.as_ptr() == block,
+            Hold::Strong(held) => Arc::as_ptr(held),
+            Hold::Weak(held) => held.as_ptr(),
         }
+    }
+
+    pub(crate) fn is_of(&self, block: *const Block) -> bool {
+        self.block_address() == block
     }
 }

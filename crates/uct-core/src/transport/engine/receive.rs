@@ -8,7 +8,7 @@ use ucs::racy::Racy;
 use super::endpoint::{Op, Owed};
 use super::wire::{self, Answer};
 use super::{Core, Sender};
-use crate::transport::{Block, InFlight, Keeper, Link, MAX_PENDING};
+use crate::transport::{Block, Keeper, Link, MAX_PENDING};
 use crate::{Completion, Ep, Error, Event, Message, Payload, Result, Rights};
 
 /// The closure given to [`Iface::progress`](crate::Iface::progress).
@@ -111,7 +111,7 @@ impl<L: Link> Core<L> {
                 let endpoint = self.endpoint(ep)?;
                 match endpoint.pending.front_mut() {
                     Some(Op::Get { sink, .. }) if endpoint.sent > 0 && record.len() <= sink.left() => {
-                        fill(sink, record)
+                        sink.fill(record)
                     }
                     _ => return Err(Error::Protocol("it sent data that was not asked for")),
                 }
@@ -168,7 +168,7 @@ impl<L: Link> Core<L> {
             (Op::Get { sink, .. }, _) if bytes.len() != sink.left() => return Err(UNFIT),
             (Op::GetPayload { len, .. }, _) if bytes.len() != *len => return Err(UNFIT),
             (Op::Get { sink, .. }, _) => {
-                fill(sink, bytes);
+                sink.fill(bytes);
                 Ok(())
             }
             _ => Ok(()),
@@ -198,12 +198,4 @@ impl<L: Link> Core<L> {
             Op::Import { .. } => None,
         }
     }
-}
-
-/// Copies `bytes` into the next part of `sink`.
-#[inline]
-pub(super) fn fill(sink: &mut InFlight, mut bytes: Racy<'_>) {
-    sink.write(bytes.len(), |piece| {
-        bytes = bytes.split_at(piece.copy_from(bytes)).map_or(bytes, |(_, rest)| rest);
-    });
 }

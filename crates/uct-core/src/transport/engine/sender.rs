@@ -9,7 +9,6 @@ use ucs::racy::{Memory, Racy, RacyMut};
 
 use super::endpoint::Gate;
 use super::imports::Route;
-use super::receive::fill;
 use super::{Core, wire};
 use crate::memory::{readable, writable};
 use crate::transport::{Direction, InFlight, Keeper, Link};
@@ -132,7 +131,7 @@ impl<L: Link> Tx for Sender<'_, L> {
         let Some(memory) = self.core.mapped(rkey) else {
             return self.core.transfer((rkey.ep, rkey.id), offset, Direction::Get, sink, token);
         };
-        let copied = readable(memory, offset, sink.left()).map(|bytes| fill(&mut sink, bytes));
+        let copied = readable(memory, offset, sink.left()).map(|bytes| sink.fill(bytes));
         fence(Acquire);
         sink.conclude(copied)
     }
