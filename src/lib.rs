@@ -40,6 +40,7 @@
 //! | `cma` | `Cma` | processes on this host, and their private memory by cross-memory attach |
 //! | `xpmem` | `Xpmem` | the same, and any of their pages through the XPMEM kernel module |
 //! | `rc` | `Rc` | any host, through InfiniBand or RoCE |
+//! | `tcp` | `Tcp` | any host, over IPv4 or IPv6, without encryption |
 //!
 //! | To choose one | Use |
 //! |---|---|
@@ -53,11 +54,19 @@
 //!
 //! A [`Region`] is memory that peers may put to, get from and apply atomics to. A [`Buffer`] is memory that
 //! only its holder touches, for zero-copy calls. [`IfaceExt`] does the same work on plain slices.
+//!
+//! # Servers and async
+//!
+//! A [`listener`] lets in clients that know only `host:port`. The feature `tokio` adds the module of that name,
+//! whose calls can be awaited.
 
 mod any;
 mod builtin;
 mod discovery;
+pub mod listener;
 pub mod settings;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 pub use any::{AnyIface, AnySender};
 #[allow(unused_imports, unreachable_pub, reason = "a build may have no transport")]

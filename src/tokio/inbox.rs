@@ -1,0 +1,58 @@
+//! The messages of one endpoint that no task has taken yet.
+
+use std::collections::VecDeque;
+
+use crate::{Error, Message, Result};
+
+/// An endpoint is paused when its untaken messages reach this many bytes, and resumed at half of it.
+/// Each counts 64 bytes more than its length.
+const INBOX_LIMIT: usize = 256 << 10;
+/// A closing endpoint cannot be paused, so this bounds what a peer can send that ignores the close.
+const CLOSING_LIMIT: usize = 256 << 20;
+const OVERHEAD: usize = 64;
+
+/// An active message, from [`Endpoint::recv`](super::Endpoint::recv).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Received {
+    /// The id that the sender gave it.
+    pub id: u8,
+    /// Its bytes.
+    pub data: Vec<u8>,
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    messages: VecDeque<Received>,
+    bytes: usize,
+    overflowed: bool,
+}
+
+impl Inbox {
+    pub(super) fn push(&mut self, message: Message<'_>) {
+        self.overflowed |= self.bytes >= CLOSING_LIMIT;
+        if !self.overflowed {
+            self.bytes += message.payload.len() + OVERHEAD;
+            self.messages.push_back(Received { id: message.id, data: message.payload.to_vec() });
+        }
+    }
+
+    pub(super) fn pop(&mut self) -> Result<Option<Received>> {
+        match self.messages.pop_front() {
+            None if self.overflowed => Err(Error::Protocol("it sent over 256 MiB to a closing endpoint")),
+            message => Ok(message.inspect(|message| self.bytes -= message.data.len() + OVERHEAD)),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes >= INBOX_LIMIT
+    }
+
+    pub(super) fn is_low(&self) -> bool {
+        self.bytes <= INBOX_LIMIT / 2
+    }
+}
