@@ -10,11 +10,13 @@ use std::time::Duration;
 use rustix::net::sockopt;
 
 use super::tcp_options;
+use crate::Settings;
+use crate::settings::KEEPALIVE_TIMEOUT;
 
 const TCP_CLOSE: u8 = 7;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Keepalive {
+pub(crate) struct Keepalive {
     pub(super) deadline: Duration,
 }
 
@@ -30,12 +32,16 @@ struct Health {
 }
 
 impl Keepalive {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        Self { deadline: settings.get(&KEEPALIVE_TIMEOUT) }
+    }
+
     /// The time between probes, which the kernel takes in whole seconds.
     fn period(self) -> Duration {
         Duration::from_secs(self.deadline.as_secs() / 5)
     }
 
-    pub(super) fn check_interval(self) -> Duration {
+    pub(crate) fn check_interval(self) -> Duration {
         self.period() / 2
     }
 
@@ -44,7 +50,7 @@ impl Keepalive {
         self.deadline - 2 * self.period()
     }
 
-    pub(super) fn start(self, socket: BorrowedFd<'_>) -> rustix::io::Result<()> {
+    pub(crate) fn start(self, socket: BorrowedFd<'_>) -> rustix::io::Result<()> {
         let period = self.period();
         sockopt::set_tcp_keepidle(socket, period)?;
         sockopt::set_tcp_keepintvl(socket, period)?;
@@ -54,7 +60,7 @@ impl Keepalive {
         sockopt::set_socket_keepalive(socket, true)
     }
 
-    pub(super) fn is_lost(self, socket: BorrowedFd<'_>) -> bool {
+    pub(crate) fn is_lost(self, socket: BorrowedFd<'_>) -> bool {
         tcp_options::info(socket).is_ok_and(|info| {
             self.condemns(Health {
                 silence: Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into()),

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub use device_list::DeviceList;
 use interface::Interface;
-use keepalive::Keepalive;
+pub(super) use keepalive::Keepalive;
 use location::{Door, Location, MAX_DOORS, Stack};
 pub use ports::PortRange;
 use route::Viewpoint;
@@ -24,7 +24,7 @@ use ucs::os::PrivateFd;
 use ucs::settings::Value;
 
 use super::{Identity, open_address, seal_address};
-use crate::settings::{KEEPALIVE_TIMEOUT, NET_DEVICES, TCP_PORT_RANGE};
+use crate::settings::{NET_DEVICES, TCP_PORT_RANGE};
 use crate::{Error, Result, Settings, SetupError};
 
 const NO_ROUTE: Error = Error::Unreachable(
@@ -84,7 +84,7 @@ impl Network {
             device: names.join(","),
             location: Location { stack, doors },
             viewpoint: Viewpoint { stack, chosen, unused },
-            keepalive: Keepalive { deadline: settings.get(&KEEPALIVE_TIMEOUT) },
+            keepalive: Keepalive::new(settings),
         };
         Ok((network, listeners))
     }

@@ -1,6 +1,7 @@
 //! The side that calls.
 //!
-//! No deadline runs while the peer's kernel holds the call: a peer that is stopped or busy is not dead.
+//! No deadline runs while the peer's kernel holds the call: a peer that is stopped or busy is not dead. Over TCP,
+//! that kernel must keep answering.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 const NOBODY: Error = Error::Unreachable(
     "nothing listens at its address: it has ended, or is on another host or network namespace",
 );
+const LOST: Error = Error::Unreachable("its host has stopped answering");
 
 pub(super) struct Dial {
     peer: Identity,
@@ -30,7 +32,7 @@ pub(super) struct Dial {
     pub(super) socket: Option<PrivateFd>,
     /// Present once the greeting has been sent.
     answer: Option<Partial>,
-    /// When to call again, or to give up on a socket that is still connecting.
+    /// When to call again, to give up on a socket that is still connecting, or to check on a call that is held.
     deadline: Option<Instant>,
     pause: Duration,
     first_hang_up: Option<Instant>,
@@ -109,8 +111,11 @@ impl Switchboard {
         };
         hello.secret = peer.secret;
         hello.send(socket.as_fd());
-        self.poller.change(socket, Source::Dial(index), EventFlags::IN);
-        (*answer, *deadline) = (Some(Partial::default()), None);
+        self.poller.change(&*socket, Source::Dial(index), EventFlags::IN);
+        // A Unix socket refuses, and has no need of it.
+        let is_probed = self.keepalive.start(socket.as_fd()).is_ok();
+        *deadline = is_probed.then(|| Instant::now() + self.keepalive.check_interval());
+        *answer = Some(Partial::default());
         Step::Waiting
     }
 
@@ -179,14 +184,18 @@ impl Switchboard {
         let now = Instant::now();
         for index in 0..self.lines.len() {
             let Some((_, dial)) = dial_at(&mut self.lines, index) else { continue };
-            match dial.deadline {
-                Some(deadline) if deadline > now => self.note_deadline(deadline),
-                Some(_) if dial.socket.is_some() => {
-                    self.take_step(core, index, Step::TryNextRoute(Error::TimedOut))
+            let Some(deadline) = dial.deadline else { continue };
+            let step = match &dial.socket {
+                _ if deadline > now => Step::Waiting,
+                None => self.start_call(index).unwrap_or_else(Step::TryNextRoute),
+                Some(_) if dial.answer.is_none() => Step::TryNextRoute(Error::TimedOut),
+                Some(socket) if self.keepalive.is_lost(socket.as_fd()) => Step::Fail(LOST),
+                Some(_) => {
+                    dial.deadline = Some(now + self.keepalive.check_interval());
+                    Step::Waiting
                 }
-                Some(_) => self.dial(core, index),
-                None => {}
-            }
+            };
+            self.take_step(core, index, step);
         }
     }
 }

@@ -23,6 +23,7 @@ use rustix::net::SocketAddrAny;
 use slab::Slab;
 use ucs::os::{PrivateFd, Process};
 
+use super::network::Keepalive;
 use super::{Core, Link};
 use crate::settings::CONNECT_TIMEOUT;
 use crate::{Ep, Result, Settings};
@@ -53,6 +54,7 @@ pub struct Switchboard {
     poller: Poller,
     identity: Identity,
     timeout: Duration,
+    keepalive: Keepalive,
     listeners: Vec<PrivateFd>,
     /// Given up for a moment when there are no others, to tell a caller so.
     spare_fd: Option<PrivateFd>,
@@ -101,6 +103,7 @@ impl Switchboard {
             poller,
             identity: Identity::random(),
             timeout: settings.get(&CONNECT_TIMEOUT),
+            keepalive: Keepalive::new(settings),
             listeners,
             spare_fd: Some(answer::spare_fd()?),
             resting: false,
