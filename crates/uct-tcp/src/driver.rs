@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use uct_core::transport::{
     Core, Driver, Engine, Handler, Host, Link, Network, PrivateDomain, Signal, Switchboard,
@@ -10,13 +10,12 @@ use uct_core::transport::{
 use uct_core::{Attributes, Ep, Features, Result, Settings, SetupError};
 
 use crate::inbox::{Inbox, Inlet};
-use crate::outbox::{Outbox, Outlet};
-use crate::socket::{self, Moved};
+use crate::linger::Leaving;
+use crate::outbox::Outbox;
+use crate::socket;
 
 /// While one peer does all the talking, its socket is read without asking `epoll` first, this many times in a row.
 const DIRECT_READS: u32 = 15;
-/// How long dropping an iface waits for the peers' kernels to acknowledge its last messages.
-const LINGER: Duration = Duration::from_secs(1);
 
 /// The [`Driver`] of `tcp`.
 #[derive(Debug)]
@@ -35,7 +34,7 @@ pub struct Sockets {
     signals: Vec<Signal>,
     network: Network,
     next_check: Instant,
-    linger_until: Option<Instant>,
+    leaving: Leaving,
     address: Vec<u8>,
 }
 
@@ -59,7 +58,7 @@ impl Sockets {
             board,
             signals: Vec::new(),
             next_check: Instant::now(),
-            linger_until: None,
+            leaving: Leaving::default(),
             network,
         };
         Ok(Engine::new(
@@ -106,7 +105,7 @@ impl Sockets {
                 }
                 Signal::Readable(ep) => {
                     let index = ep.index();
-                    core.link.outlet(index).filter(|outlet| outlet.is_full).map(Outlet::write);
+                    core.link.write_if_full(index);
                     self.watch(&mut core.link, index);
                     self.favourite = self.last_ready.replace(index).filter(|&last| last == index);
                     self.ready.push(index);
@@ -133,22 +132,10 @@ impl Sockets {
             if inlet.is_lost {
                 self.ready.push(index);
             }
-            outlet.is_suspect = !inlet.is_lost && socket::has_unacknowledged(&outlet.socket);
+            // A lost one is asked again, as a pause may put off its end until the network is back.
+            outlet.is_suspect = inlet.is_lost || socket::has_unacknowledged(&outlet.socket);
             outlet.is_suspect
         });
-    }
-
-    /// Closing a socket that has unread bytes would discard those that it has not sent.
-    fn linger(&mut self, mut outlet: Outlet) {
-        let deadline = *self.linger_until.get_or_insert_with(|| Instant::now() + LINGER);
-        while !(outlet.write() && !socket::has_unacknowledged(&outlet.socket)) && Instant::now() < deadline {
-            match socket::receive(&outlet.socket, (&mut [0; 4096][..]).into()) {
-                _ if outlet.is_broken => return,
-                Moved::Never(_) => return,
-                Moved::NotNow => std::thread::sleep(Duration::from_micros(200)),
-                Moved::Bytes(_) => {}
-            }
-        }
     }
 
     /// Makes the buffer free, after a handler has panicked.
@@ -214,11 +201,7 @@ impl Driver for Sockets {
         if let Some(index) = conn {
             self.inlets[index] = None;
             self.favourite.take_if(|favourite| *favourite == index);
-            outbox.outlets[index]
-                .take()
-                .filter(|outlet| outlet.says_goodbye)
-                .into_iter()
-                .for_each(|it| self.linger(it));
+            self.leaving.0.extend(outbox.outlets[index].take().filter(|outlet| outlet.says_goodbye));
         }
     }
 

@@ -4,6 +4,7 @@ mod driver;
 #[doc(hidden)]
 pub mod framing;
 mod inbox;
+mod linger;
 mod outbox;
 mod socket;
 

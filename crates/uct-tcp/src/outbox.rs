@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use rustix::net::{Shutdown, shutdown};
 use ucs::os::PrivateFd;
 use ucs::racy::{Racy, RacyMut};
 use uct_core::transport::Link;
@@ -27,6 +28,8 @@ pub(crate) struct Outlet {
     /// A write failed. The reader will find out why, after all that the peer sent.
     pub(crate) is_broken: bool,
     pub(crate) says_goodbye: bool,
+    /// All is written, and the endpoint ends when the peer hangs up.
+    is_shut: bool,
     is_gathered: bool,
     pub(crate) is_suspect: bool,
 }
@@ -99,6 +102,7 @@ impl Outbox {
             is_full: false,
             is_broken: false,
             says_goodbye: false,
+            is_shut: false,
             is_gathered: false,
             is_suspect: false,
         });
@@ -114,6 +118,12 @@ impl Outbox {
         let was_full = self.outlet(index).is_none_or(|outlet| std::mem::replace(&mut outlet.is_full, false));
         self.outlet(index).map(Outlet::write);
         self.note_write(index, was_full);
+    }
+
+    pub(crate) fn write_if_full(&mut self, index: usize) {
+        if self.outlet(index).is_some_and(|outlet| outlet.is_full) {
+            self.write(index);
+        }
     }
 
     fn note_write(&mut self, index: usize, was_full: bool) {
@@ -175,7 +185,7 @@ impl Link for Outbox {
     }
 
     fn has_room(&mut self, &mut index: &mut usize) -> bool {
-        self.with_room(index).is_ok()
+        self.with_room(index).is_ok_and(|outlet| !outlet.is_shut)
     }
 
     #[inline(always)]
@@ -192,11 +202,16 @@ impl Link for Outbox {
         }
     }
 
+    /// The kernel soon gives up on a closed socket whose peer does not read, so one with unsent bytes stays open.
     fn is_drained(&mut self, &mut index: &mut usize) -> bool {
         if self.with_room(index).is_ok() {
             self.write(index);
         }
-        self.outlet(index).is_none_or(|outlet| !outlet.is_full)
+        let Some(outlet) = self.outlet(index) else { return true };
+        if !outlet.is_full && !outlet.is_shut && socket::has_unsent(&outlet.socket) {
+            outlet.is_shut = shutdown(&outlet.socket, Shutdown::Write).is_ok();
+        }
+        !outlet.is_full && !outlet.is_shut
     }
 
     fn say_goodbye(&mut self, &mut index: &mut usize) {
