@@ -7,22 +7,22 @@ use crate::any::DynIface;
 use crate::{Iface, WithTransport};
 
 macro_rules! transports {
-    ($($feature:literal => $home:ident::$type:ident $(+ $settings:ident)?;)*) => {
+    ($($in_build:meta => $home:ident::$type:ident $(+ $settings:ident)?;)*) => {
         pub(crate) mod types {
-            $(#[cfg(feature = $feature)] pub use $home::$type;)*
+            $(#[cfg($in_build)] pub use $home::$type;)*
         }
 
         pub(crate) mod settings {
-            $(#[cfg(feature = $feature)] pub use $home::{$($settings::*)?};)*
+            $(#[cfg($in_build)] pub use $home::{$($settings::*)?};)*
         }
 
         pub(crate) const NAMES: &[&str] =
-            &[$(#[cfg(feature = $feature)] <$home::$type as crate::Transport>::NAME,)*];
+            &[$(#[cfg($in_build)] <$home::$type as crate::Transport>::NAME,)*];
 
         /// Runs `work` on the transport that has exactly this name.
         pub(crate) fn with_named<W: WithTransport>(name: &str, work: W) -> Option<W::Output> {
             match name {
-                $(#[cfg(feature = $feature)] <$home::$type as crate::Transport>::NAME => {
+                $(#[cfg($in_build)] <$home::$type as crate::Transport>::NAME => {
                     Some(work.call::<$home::$type>())
                 })*
                 _ => None,
@@ -31,14 +31,14 @@ macro_rules! transports {
 
         #[allow(clippy::large_enum_variant, reason = "a box would cost a load on every call")]
         pub(crate) enum Variant {
-            $(#[cfg(feature = $feature)] $type($home::$type),)*
+            $(#[cfg($in_build)] $type($home::$type),)*
             Other(Box<dyn DynIface>),
         }
 
         impl Variant {
             pub(crate) fn new(iface: impl Iface) -> Self {
                 let mut slot = Some(iface);
-                $(#[cfg(feature = $feature)] if let Some(iface) = take_if_it_is(&mut slot) {
+                $(#[cfg($in_build)] if let Some(iface) = take_if_it_is(&mut slot) {
                     return Self::$type(iface);
                 })*
                 Self::Other(Box::new(slot.expect("no built-in type took it")))
@@ -49,7 +49,7 @@ macro_rules! transports {
         macro_rules! dispatch {
             ($variant:expr, $iface:ident => $builtin:expr, $boxed:ident => $other:expr) => {
                 match $variant {
-                    $(#[cfg(feature = $feature)] crate::builtin::Variant::$type($iface) => $builtin,)*
+                    $(#[cfg($in_build)] crate::builtin::Variant::$type($iface) => $builtin,)*
                     crate::builtin::Variant::Other($boxed) => $other,
                 }
             };
@@ -58,15 +58,16 @@ macro_rules! transports {
     };
 }
 
-// One line for each: its cargo feature, its type, and the module of its own settings if it has any.
+// One line for each: when it is built, its type, and the module of its own settings if it has any.
 transports! {
-    "self" => uct_core::Loopback;
-    "posix" => uct_mm::Posix + settings;
-    "sysv" => uct_mm::Sysv + settings;
-    "cma" => uct_mm::Cma + settings;
-    "xpmem" => uct_mm::Xpmem + settings;
-    "rc" => uct_ib::Rc + settings;
-    "tcp" => uct_tcp::Tcp;
+    feature = "self" => uct_core::Loopback;
+    feature = "posix" => uct_mm::Posix + settings;
+    feature = "sysv" => uct_mm::Sysv + settings;
+    feature = "cma" => uct_mm::Cma + settings;
+    feature = "xpmem" => uct_mm::Xpmem + settings;
+    feature = "rc" => uct_ib::Rc + settings;
+    feature = "tcp" => uct_tcp::Tcp;
+    all() => crate::Worker;
 }
 
 fn take_if_it_is<T: Any>(slot: &mut dyn Any) -> Option<T> {

@@ -19,7 +19,7 @@ pub trait WithTransport {
     fn call<T: Transport>(self) -> Self::Output;
 }
 
-/// The names of the transports in this build, whether or not they work on this machine.
+/// The names of the transports in this build, whether or not they work on this machine, and then `auto`.
 pub fn transports() -> &'static [&'static str] {
     builtin::NAMES
 }
@@ -140,21 +140,27 @@ pub fn schema() -> Vec<&'static dyn Entry> {
     entries.copied().filter(|entry| seen.insert(entry.variable())).collect()
 }
 
-/// Reads the `UCT_*` variables. Those that name no setting get a warning on stderr, once per process.
+/// Reads the `UCT_*` variables. Those that name no setting get a warning on stderr, in the first call.
 ///
 /// # Errors
 /// If a value is malformed or out of range. The error names the variable and says what it takes.
 pub fn settings_from_env() -> Result<Settings, SetupError> {
+    settings_from_env_with(&[])
+}
+
+/// As [`settings_from_env`], for a protocol that has `more` settings of its own.
+///
+/// # Errors
+/// The same.
+pub fn settings_from_env_with(more: &[&'static dyn Entry]) -> Result<Settings, SetupError> {
     static WARNED: Once = Once::new();
-    let (settings, unknown) =
-        Settings::from_env(&schema()).map_err(|error| SetupError::new("read the settings", error))?;
-    if !unknown.is_empty() {
-        WARNED.call_once(|| {
-            let warnings: String = unknown.iter().map(|name| format!("uct: warning: {name}\n")).collect();
-            // `eprint!` would panic on a closed pipe.
-            let _ = io::stderr().write_all(warnings.as_bytes());
-        });
-    }
+    let (settings, unknown) = Settings::from_env(&[&schema(), more].concat())
+        .map_err(|error| SetupError::new("read the settings", error))?;
+    WARNED.call_once(|| {
+        let warnings: String = unknown.iter().map(|name| format!("uct: warning: {name}\n")).collect();
+        // `eprint!` would panic on a closed pipe.
+        let _ = io::stderr().write_all(warnings.as_bytes());
+    });
     Ok(settings)
 }
 
@@ -164,10 +170,6 @@ fn with_each<W: WithTransport + Copy>(work: W) -> impl Iterator<Item = W::Output
 
 fn unknown_transport(name: &str) -> SetupError {
     let name: String = name.trim().chars().take(NAME_EXCERPT).collect();
-    let remedy = match transports() {
-        [] => "turn on a transport's feature of the crate uct".to_owned(),
-        names => format!("choose one of: {}", names.join(", ")),
-    };
     SetupError::new(format!("use the transport {name:?}"), "this build has none of that name")
-        .with_remedy(remedy)
+        .with_remedy(format!("choose one of: {}", transports().join(", ")))
 }

@@ -30,7 +30,7 @@
 //!
 //! # Transports
 //!
-//! Each has a cargo feature of its name, and all are on by default.
+//! Each but `auto` has a cargo feature of its name, and all are on by default.
 //!
 //! | Name | Type | Reaches |
 //! |---|---|---|
@@ -41,6 +41,7 @@
 //! | `xpmem` | `Xpmem` | the same, and any of their pages through the XPMEM kernel module |
 //! | `rc` | `Rc` | any host, through InfiniBand or RoCE |
 //! | `tcp` | `Tcp` | any host, over IPv4 or IPv6, without encryption |
+//! | `auto` | [`Worker`] | each peer through the best of those |
 //!
 //! | To choose one | Use |
 //! |---|---|
@@ -67,19 +68,22 @@ pub mod listener;
 pub mod settings;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+mod worker;
 
 pub use any::{AnyIface, AnySender};
 #[allow(unused_imports, unreachable_pub, reason = "a build may have no transport")]
 pub use builtin::types::*;
 pub use discovery::{
-    WithTransport, devices, open, open_with, schema, settings_from_env, transports, with_transport,
+    WithTransport, devices, open, open_with, schema, settings_from_env, settings_from_env_with, transports, with_transport,
 };
 pub use ucs;
+pub use uct_core::transport::InFlight;
 pub use uct_core::{
     Atomic, AtomicOp, Attributes, Buffer, Completion, Device, Domain, Ep, Error, Event, Features, Iface,
     IfaceExt, Kept, Limit, Local, Malformed, Message, Packer, Payload, Posted, Refused, Region, Result,
     Retired, Rights, Rkey, Scope, Settings, SetupError, Span, Status, Token, Transport, Tx,
 };
+pub use worker::{Choice, Reason, Worker, WorkerSender};
 
 #[cfg(all(doctest, feature = "posix"))]
 #[doc = include_str!("../README.md")]

@@ -27,10 +27,11 @@ fn each_feature_brings_its_transport() {
     macro_rules! features {
         ($($name:literal)*) => { [$(($name, cfg!(feature = $name))),*] };
     }
-    for (name, on) in features!("self" "posix" "sysv" "cma" "xpmem" "rc") {
+    for (name, on) in features!("self" "posix" "sysv" "cma" "xpmem" "rc" "tcp") {
         assert_eq!(uct::transports().contains(&name), on, "{name}");
         assert_eq!(uct::with_transport(name, Describe).is_ok(), on, "{name}");
     }
+    assert_eq!(uct::transports().last(), Some(&"auto"));
 }
 
 #[test]

@@ -42,6 +42,7 @@ macro_rules! generic_calls {
 
 pub(crate) trait DynTx {
     fn attributes(&self) -> &Attributes;
+    fn attributes_of(&self, ep: Ep) -> &Attributes;
     fn domain(&self) -> &Arc<dyn Domain>;
     plain_calls!(declare);
     generic_calls!(declare);
@@ -50,6 +51,10 @@ pub(crate) trait DynTx {
 impl<T: Tx> DynTx for T {
     fn attributes(&self) -> &Attributes {
         Tx::attributes(self)
+    }
+
+    fn attributes_of(&self, ep: Ep) -> &Attributes {
+        Tx::attributes_of(self, ep)
     }
 
     fn domain(&self) -> &Arc<dyn Domain> {

@@ -20,14 +20,10 @@ use crate::{
 /// ```
 /// use uct::{AnyIface, Iface};
 ///
-/// let mut ifaces: Vec<AnyIface> = Vec::new();
-/// for name in uct::transports() {
-///     ifaces.push(uct::open(name)?);
-/// }
+/// let mut ifaces: Vec<AnyIface> = uct::transports().iter().flat_map(|name| uct::open(name)).collect();
 /// for iface in &mut ifaces {
 ///     iface.progress(|_, event| println!("{event:?}"));
 /// }
-/// # Ok::<(), uct::SetupError>(())
 /// ```
 pub struct AnyIface(Variant);
 
@@ -60,6 +56,10 @@ impl Tx for AnyIface {
     #[inline]
     fn attributes(&self) -> &Attributes {
         dispatch!(&self.0, iface => iface.attributes(), other => other.attributes())
+    }
+
+    fn attributes_of(&self, ep: Ep) -> &Attributes {
+        dispatch!(&self.0, iface => iface.attributes_of(ep), other => other.attributes_of(ep))
     }
 
     fn domain(&self) -> &Arc<dyn Domain> {

@@ -27,6 +27,10 @@ impl Tx for AnySender<'_> {
         DynTx::attributes(&*self.0)
     }
 
+    fn attributes_of(&self, ep: Ep) -> &Attributes {
+        DynTx::attributes_of(&*self.0, ep)
+    }
+
     fn domain(&self) -> &Arc<dyn Domain> {
         DynTx::domain(&*self.0)
     }

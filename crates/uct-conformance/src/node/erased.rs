@@ -35,6 +35,7 @@ macro_rules! erase {
     ($($call:ident($($arg:ident: $type:ty),*) -> $output:ty $(where $params:tt => $args:tt)?;)*) => {
         trait DynTx {
             fn attributes(&self) -> &Attributes;
+            fn attributes_of(&self, ep: Ep) -> &Attributes;
             fn domain(&self) -> &Arc<dyn Domain>;
             $(fn $call(&mut self, $($arg: $type),*) -> $output;)*
         }
@@ -42,6 +43,9 @@ macro_rules! erase {
         impl<T: Tx> DynTx for T {
             fn attributes(&self) -> &Attributes {
                 Tx::attributes(self)
+            }
+            fn attributes_of(&self, ep: Ep) -> &Attributes {
+                Tx::attributes_of(self, ep)
             }
             fn domain(&self) -> &Arc<dyn Domain> {
                 Tx::domain(self)
@@ -58,6 +62,9 @@ macro_rules! erase {
         impl Tx for $wrapper {
             fn attributes(&self) -> &Attributes {
                 self.0.attributes()
+            }
+            fn attributes_of(&self, ep: Ep) -> &Attributes {
+                self.0.attributes_of(ep)
             }
             fn domain(&self) -> &Arc<dyn Domain> {
                 self.0.domain()

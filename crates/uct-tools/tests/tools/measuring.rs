@@ -9,13 +9,18 @@ fn every_test_runs_in_every_layout_on_every_transport() {
     let _turn = turn();
     for transport in usable_transports() {
         for mode in ["--local", "-l"] {
+            let carrier = match (transport, mode) {
+                ("auto", "-l") => "self",
+                ("auto", _) => "posix",
+                _ => transport,
+            };
             for (test, layout) in tests_and_layouts() {
                 // More than 256, since put_lat counts in a byte.
                 let result =
                     perftest(&format!("{mode} -x {transport} -t {test} -D {layout} -n 300 --json")).result();
                 assert_eq!(
                     [&result["test"], &result["transport"], &result["layout"]],
-                    [test, transport, layout]
+                    [test, carrier, layout]
                 );
                 assert_eq!([&result["size"], &result["iterations"]], [8, 300]);
                 assert!(result["ns_per_op"].as_f64().unwrap() > 0.0);

@@ -23,6 +23,14 @@ pub struct Sender<'a, L: Link> {
     pub(super) keeper: &'a Keeper,
 }
 
+impl<L: Link> Sender<'_, L> {
+    /// The same sender for a shorter time, so that it can be held by value beside others.
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Sender<'_, L> {
+        Sender { core: self.core, keeper: self.keeper }
+    }
+}
+
 impl<L: Link> Tx for Sender<'_, L> {
     #[inline]
     fn attributes(&self) -> &Attributes {

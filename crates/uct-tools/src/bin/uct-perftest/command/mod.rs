@@ -65,7 +65,7 @@ pub(crate) struct TestOptions {
     /// The test to run
     #[arg(short, value_parser = values::TestName, ignore_case = true)]
     pub(crate) test: Option<Test>,
-    /// The transport; uct-info lists them [default: posix]
+    /// The transport; uct-info lists them [default: auto]
     #[arg(short = 'x', value_parser = values::transport)]
     transport: Option<String>,
     /// The device [default: the transport's best]

@@ -10,7 +10,7 @@ use crate::spec::{Spec, Test, Wait};
 use crate::work::{self, Schedule};
 
 const MAX_JOBS: usize = 100_000;
-const DEFAULT_TRANSPORT: &str = "posix";
+const DEFAULT_TRANSPORT: &str = "auto";
 const OVERVIEW: [(Test, usize); 7] = [
     (Test::AmLat, 8),
     (Test::PutLat, 8),

@@ -14,7 +14,7 @@ pub(crate) use bar::Bar;
 use plot::Plot;
 
 use crate::command::{Job, Options};
-use crate::spec::{Family, Spec};
+use crate::spec::Spec;
 use crate::work::Measurement;
 
 /// One result.
@@ -62,7 +62,7 @@ impl<'a> Report<'a> {
 
 impl Row<'_> {
     fn transport(&self) -> Option<&str> {
-        (self.spec.test.family() != Family::Service).then_some(&self.spec.transport)
+        self.measured.shape.carrier.as_ref().map(|it| it.transport)
     }
 
     fn ops_per_second(&self) -> f64 {
@@ -83,7 +83,7 @@ impl Row<'_> {
         let mut object = json!({
             "test": self.spec.test,
             "transport": self.transport().unwrap_or_default(),
-            "device": shape.device,
+            "device": shape.carrier.as_ref().map(|it| &it.device),
             "layout": shape.layout,
             "size": self.spec.size(),
             "iterations": iterations,

@@ -104,7 +104,7 @@ impl<'a, T: Transport> Bench<'a, T> {
 
     /// Whether operations reach this side's region without its `progress`.
     pub(super) fn is_one_sided(&self) -> bool {
-        let features = self.link.iface.attributes().features;
+        let features = self.link.iface.attributes_of(self.link.ep).features;
         match self.spec.test.family() {
             Family::Rma => features.contains(Features::ONE_SIDED_RMA),
             Family::Atomic => features.contains(Features::ONE_SIDED_ATOMICS),
@@ -241,11 +241,12 @@ impl<T: Transport> Workload for Bench<'_, T> {
     }
 
     fn shape(&self) -> Shape {
+        let attributes = self.link.iface.attributes_of(self.link.ep);
         Shape {
             iterations_per_lap: 1,
             operations_per_iteration: if self.spec.test.is_ping_pong() { 2 } else { 1 },
             layout: Some(self.layout),
-            device: Some(self.link.iface.attributes().device.clone()),
+            carrier: Some(attributes.clone()),
         }
     }
 }

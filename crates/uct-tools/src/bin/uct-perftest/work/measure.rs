@@ -31,7 +31,8 @@ pub(crate) struct Shape {
     pub(crate) iterations_per_lap: u64,
     pub(crate) operations_per_iteration: u64,
     pub(crate) layout: Option<Layout>,
-    pub(crate) device: Option<String>,
+    /// The transport that the operations went through, which `auto` chooses for itself.
+    pub(crate) carrier: Option<uct::Attributes>,
 }
 
 #[derive(Debug)]

@@ -13,8 +13,10 @@ mod rcache;
 mod rma;
 mod setup;
 
+use std::any::Any;
+
 use anyhow::{Result, anyhow, bail};
-use uct::{Settings, Transport, WithTransport};
+use uct::{Settings, Transport, WithTransport, Worker};
 
 pub(crate) use measure::{Measurement, Schedule, Workload, measure};
 use setup::Memory;
@@ -119,7 +121,11 @@ impl WithTransport for Follow<'_> {
 
 fn open<T: Transport>(spec: &Spec, settings: &Settings) -> Result<T> {
     let iface = T::open(spec.device.as_deref(), settings)?;
-    let (size, limit) = (spec.size(), iface.attributes().max_message);
+    // A worker's own limit is that of its weakest transport, which the peer may not get.
+    let of_worker = (&iface as &dyn Any)
+        .downcast_ref::<Worker>()
+        .and_then(|worker| worker.transports().map(|it| it.max_message).max());
+    let (size, limit) = (spec.size(), of_worker.unwrap_or(iface.attributes().max_message));
     if spec.test.family() == Family::Message && size > limit {
         return Err(anyhow!(
             "a message of {size} bytes is above {}'s limit of {limit}; put_bw moves more",

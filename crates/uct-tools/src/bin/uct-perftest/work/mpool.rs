@@ -78,7 +78,7 @@ impl Workload for Rounds {
             iterations_per_lap: self.objects as u64,
             operations_per_iteration: 1,
             layout: None,
-            device: None,
+            carrier: None,
         }
     }
 }

@@ -99,6 +99,6 @@ impl Workload for Hits {
     }
 
     fn shape(&self) -> Shape {
-        Shape { iterations_per_lap: 1, operations_per_iteration: 1, layout: None, device: None }
+        Shape { iterations_per_lap: 1, operations_per_iteration: 1, layout: None, carrier: None }
     }
 }

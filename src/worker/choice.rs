@@ -1,0 +1,60 @@
+//! What a worker chose for an endpoint, and why.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{Attributes, Error};
+
+/// The transport of one endpoint of a [`Worker`](crate::Worker). It displays as a line for each transport.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Choice {
+    /// The attributes of its transport, with the name. They are `None` until it is connected.
+    pub attributes: Option<Attributes>,
+    /// The other transports, best first, and why not those. Until it is connected, those ruled out so far.
+    pub passed_over: Vec<(&'static str, Reason)>,
+}
+
+/// Why a transport does not carry an endpoint.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Reason {
+    /// This worker has not opened it, for the reason given.
+    #[error("not open: {0}")]
+    NotOpen(Arc<str>),
+    /// The peer has not opened it.
+    #[error("the peer has not opened it")]
+    PeerLacksIt,
+    /// It is `self`, and the peer is another worker.
+    #[error("it reaches only this worker")]
+    OnlyItself,
+    /// It was tried.
+    #[error("set-up failed: {0}")]
+    Failed(Error),
+    /// It [dies with a peer](crate::Features::DIES_WITH_PEER) on either side, and so is tried last.
+    #[error("a crash of one side could take the other down, and another transport reached the peer")]
+    Risky,
+    /// It was not needed.
+    #[error("a better one reached the peer")]
+    Outranked,
+    /// The peer made the connection, so it is the one that knows.
+    #[error("the peer chose")]
+    PeerChose,
+}
+
+impl Choice {
+    /// The name of the endpoint's transport, once it is connected.
+    pub fn transport(&self) -> Option<&'static str> {
+        self.attributes.as_ref().map(|attributes| attributes.transport)
+    }
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.attributes {
+            Some(Attributes { transport, device, .. }) => write!(f, "{transport} on {device}")?,
+            None => write!(f, "still connecting")?,
+        }
+        self.passed_over.iter().try_for_each(|(name, why)| write!(f, "\n  not {name}: {why}"))
+    }
+}

@@ -1,0 +1,46 @@
+//! Which transports a worker opens.
+
+use uct::settings::{Entry, TLS};
+use uct::{Settings, Transport, Worker};
+
+use crate::settings;
+
+fn opened(device: Option<&str>, transports: &str, devices: &str) -> String {
+    let worker = Worker::open(device, &settings(transports, devices)).unwrap();
+    let names: Vec<_> = worker.transports().map(|it| it.transport).collect();
+    assert_eq!(names.len() + worker.left_out().count(), 7, "each is open or has a reason");
+    names.join(" ")
+}
+
+#[test]
+fn the_list_of_transports_decides() {
+    for (list, expected) in [
+        ("all", "self posix tcp"),
+        ("sm", "posix"),
+        ("TCP, self", "self tcp"),
+        ("^sm", "self tcp"),
+        ("^tcp,self", "posix"),
+        #[cfg(feature = "sysv")]
+        ("^posix", "self sysv tcp"),
+        #[cfg(feature = "sysv")]
+        ("sysv,posix", "posix sysv"),
+    ] {
+        assert_eq!(opened(None, list, "lo"), expected, "{list}");
+    }
+}
+
+#[test]
+fn a_bad_list_names_the_variable_and_the_word() {
+    let message = TLS.apply(Settings::default(), "sm,tpc").unwrap_err().to_string();
+    assert!(message.contains("UCT_TLS") && message.contains("\"tpc\" is no transport"), "{message}");
+}
+
+#[test]
+fn the_list_of_devices_decides_on_the_network() {
+    assert_eq!(opened(Some("memory"), "all", "lo"), "self posix");
+    assert_eq!(opened(Some("lo"), "all", "nowhere0"), "self posix tcp");
+    assert_eq!(opened(None, "all", "nowhere0"), "self posix");
+    assert_eq!(opened(None, "all", "nowhere0:1"), "self posix", "a verbs port leaves none for tcp");
+    let message = Worker::open(None, &settings("self,tcp", "nowhere0")).unwrap_err().to_string();
+    assert!(message.contains("nowhere0"), "{message}");
+}
