@@ -5,6 +5,8 @@
 #![allow(clippy::extra_unused_type_parameters, reason = "every case on each transport has one signature")]
 
 mod broken_peers;
+#[path = "../support/checks.rs"]
+mod checks;
 mod costs;
 mod import_cache;
 mod limits;
@@ -16,11 +18,10 @@ mod strangers;
 mod sysv;
 mod transports;
 
-use std::time::Duration;
+use uct::{Ep, Rights, Tx};
+use uct_conformance::{Channel, Node, Role, Subject, pattern};
 
-use uct::{Ep, Iface, Rights, Tx};
-use uct_conformance::{Channel, Node, Peer, Role, Subject, Test, pattern};
-
+use crate::checks::{Bystander, assert_says, assert_sleeps};
 use crate::transports::{Shared, on_each_transport};
 
 fn posix() -> Subject {
@@ -64,51 +65,4 @@ fn host(node: &mut Node, guest: Role) {
     let ep = node.invite(&guest);
     exercise(node, ep, &guest);
     guest.join();
-}
-
-/// A correct peer that sends every message back.
-struct Bystander {
-    _process: Peer,
-    ep: Ep,
-    sent: u64,
-}
-
-impl Bystander {
-    fn role(t: &Test) -> Role {
-        t.role(|parent| {
-            let mut node = t.node();
-            let ep = node.join(parent);
-            loop {
-                let message = node.receive();
-                node.post(ep, |tx| tx.am_short(ep, message.id, &message.bytes)).unwrap();
-            }
-        })
-    }
-
-    fn start(role: Role, node: &mut Node) -> Self {
-        let process = role.spawn();
-        Self { ep: node.invite(&process), _process: process, sent: 0 }
-    }
-
-    /// Checks that no message is lost which is on its way during `trouble`.
-    fn survives(&mut self, node: &mut Node, trouble: impl FnOnce(&mut Node)) {
-        let first = self.sent;
-        self.sent += 200;
-        node.send_numbered(self.ep, first..first + 100);
-        trouble(node);
-        node.send_numbered(self.ep, first + 100..self.sent);
-        node.expect_numbered(self.ep, first..self.sent);
-    }
-}
-
-/// Fails if the iface wakes again and again, and so never sleeps for 20 ms.
-#[track_caller]
-fn assert_sleeps(node: &mut Node) {
-    let slept = (0..2000).any(|_| node.poll() == 0 && !node.wait(Some(Duration::from_millis(20))).unwrap());
-    assert!(slept, "the iface does not stay asleep");
-}
-
-#[track_caller]
-fn assert_says(error: impl std::fmt::Display, words: &str) {
-    assert!(error.to_string().contains(words), "{:?} does not say {words:?}", error.to_string());
 }

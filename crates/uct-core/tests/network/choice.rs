@@ -3,7 +3,7 @@
 use uct_core::Error;
 use uct_core::transport::Network;
 
-use crate::host::{Host, Node, settings};
+use crate::host::{Host, Node, hosts, settings};
 
 fn routes(from: &Node, to: &Node) -> Vec<String> {
     from.routes(to).unwrap().iter().map(|route| route.ip().to_string()).collect()
@@ -11,7 +11,7 @@ fn routes(from: &Node, to: &Node) -> Vec<String> {
 
 /// Two hosts that share `eth1` and `eth2`, and have a dead `eth0` and the same address on `docker0`.
 fn cluster() -> Option<[Host; 3]> {
-    let [a, b, outside] = Host::several()?;
+    let [a, b, outside] = hosts()?;
     a.join(&b, "eth0", ["10.0.0.1/24", "10.0.0.2/24"]);
     a.ip("link set eth0 down");
     b.await_usable("eth0", false);
@@ -76,7 +76,7 @@ fn the_choice_can_be_shown_and_overridden() {
 
 #[test]
 fn ipv6_alone_is_enough() {
-    let Some([a, b]) = &Host::several() else { return };
+    let Some([a, b]) = &hosts() else { return };
     a.join(b, "eth0", ["fd00::1/64", "fd00::2/64"]);
     let [caller, callee] = [a, b].map(|host| host.listen(None, &[]).unwrap());
     assert_eq!(routes(&caller, &callee), ["fd00::2"]);
@@ -85,7 +85,7 @@ fn ipv6_alone_is_enough() {
 
 #[test]
 fn listeners_are_bounded_and_every_interface_gets_one() {
-    let Some([a, b]) = &Host::several() else { return };
+    let Some([a, b]) = &hosts() else { return };
     a.join(b, "eth0", ["10.0.0.1/24", "10.0.0.2/24"]);
     (10..30).for_each(|host| a.ip(&format!("address add 10.0.0.{host}/24 dev eth0")));
     a.join(b, "eth1", ["10.1.0.1/24", "10.1.0.2/24"]);
@@ -95,7 +95,7 @@ fn listeners_are_bounded_and_every_interface_gets_one() {
 
 #[test]
 fn a_port_range_is_used_up_and_free_again_at_once() {
-    let Some([host]) = &Host::several() else { return };
+    let Some([host]) = &hosts() else { return };
     assert!(host.listen(None, &[]).unwrap_err().to_string().contains("lo: it is down"));
     host.ip("link set lo up");
     let listen = || host.listen(None, &[("UCT_TCP_PORT_RANGE", "7000-7001")]);

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::host::{Host, Node, skip};
+use crate::host::{Host, Node, hosts, skip};
 
 struct Connection {
     hosts: [Host; 2],
@@ -16,7 +16,7 @@ struct Connection {
 
 impl Connection {
     fn new() -> Option<Self> {
-        let [a, b] = Host::several()?;
+        let [a, b] = hosts()?;
         a.join(&b, "eth0", ["10.0.0.1/24", "10.0.0.2/24"]);
         let [node, peer] =
             [&a, &b].map(|host| host.listen(None, &[("UCT_KEEPALIVE_TIMEOUT", "5s")]).unwrap());

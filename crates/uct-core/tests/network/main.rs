@@ -3,3 +3,5 @@
 mod choice;
 mod host;
 mod loss;
+#[path = "../../../../tests/support/netns.rs"]
+mod netns;

@@ -3,8 +3,11 @@
 mod batch;
 mod command_line;
 mod harness;
+mod hosts;
 mod info;
 mod measuring;
+#[path = "../../../../tests/support/netns.rs"]
+mod netns;
 mod output;
 mod processes;
 mod server;
