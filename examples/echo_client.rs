@@ -15,7 +15,7 @@ async fn main() -> ExitCode {
 async fn run() -> Result<(), Box<dyn Error>> {
     let mut args = env::args().skip(1);
     let place = args.next().ok_or("usage: echo_client HOST:PORT WORD...")?;
-    let iface = AsyncIface::new(uct::open("tcp")?)?;
+    let iface = AsyncIface::new(uct::open("auto")?)?;
     let ep = match iface.call(&place, b"echo", &uct::settings_from_env()?).await? {
         Answer::Accepted { ep, .. } => ep,
         Answer::Rejected { reply, .. } => return Err(format!("rejected: {}", reply.escape_ascii()).into()),

@@ -11,7 +11,7 @@ use uct::tokio::{AsyncIface, AsyncListener};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
     let place = env::args().nth(1).unwrap_or_else(|| "localhost:13338".to_owned());
-    let iface = AsyncIface::new(uct::open("tcp")?)?;
+    let iface = AsyncIface::new(uct::open("auto")?)?;
     let listener = AsyncListener::bind(&place, &uct::settings_from_env()?).await?;
     println!("listening at {}", listener.local_addr());
     loop {
