@@ -35,13 +35,18 @@ impl VerbsDomain {
     pub(crate) fn pin(&self, piece: &Piece<'_>, write: bool) -> Result<Pin> {
         let access = if write { Access::LOCAL_WRITE } else { Access::empty() };
         if let Some(owner) = &piece.owner
-            && let Some(guard) =
-                self.attached(owner.registrations, access).or_else(|| self.adopt(owner, access))
+            && let Some(guard) = self.keep(owner, access)
         {
             return Ok(Pin { lkey: lkey(guard).ok_or(SUSPENDED)?, _guard: None });
         }
         // SAFETY: peers get no access, and the piece's memory outlives the pin.
         self.cache.get(unsafe { Request::new(piece.bytes, access) }).and_then(Pin::holding)
+    }
+
+    /// The registration of all of `owner` with `access`, which is not remote write.
+    #[inline]
+    pub(super) fn keep<'a>(&self, owner: &Owner<'a>, access: Access) -> Option<&'a Guard<Pinner>> {
+        self.attached(owner.registrations, access).or_else(|| self.adopt(owner, access))
     }
 
     /// Registers all of `owner` for the rest of its life. If that is refused, a part of it may still fit.
@@ -51,12 +56,12 @@ impl VerbsDomain {
             return None;
         }
         let get = |access| {
-            // SAFETY: peers get no access, and the owner drops the guard before it frees the memory.
+            // SAFETY: peers cannot write, and the owner drops the guard before it frees the memory.
             self.cache.get(unsafe { Request::new(owner.all, access).owned() }).map(|it| (access, it))
         };
         // A source often becomes a sink, so ask for both at once. Only read-only memory refuses that.
-        let (access, guard) = get(Access::LOCAL_WRITE)
-            .or_else(|error| if needed.is_empty() { get(needed) } else { Err(error) })
+        let (access, guard) = get(needed | Access::LOCAL_WRITE)
+            .or_else(|error| if needed.contains(Access::LOCAL_WRITE) { Err(error) } else { get(needed) })
             .ok()?;
         self.attach(owner.registrations, access, guard);
         self.attached(owner.registrations, needed)

@@ -9,6 +9,7 @@ use ucs::os::Process;
 use ucs::racy::{Memory, Racy, RacyMut};
 
 use super::Obituaries;
+use crate::transport::Key;
 use crate::{Error, Result, Rights};
 
 /// What a domain keeps for a piece of memory. It is dropped before the memory is freed.
@@ -102,6 +103,12 @@ impl Block {
     /// Whether its region was dropped.
     pub fn is_retired(&self) -> bool {
         self.retired.load(Relaxed)
+    }
+
+    pub(super) fn key(&self) -> Vec<u8> {
+        let transports = self.registrations.iter().filter_map(|registration| registration.transport());
+        let len = self.memory.bytes().len() as u64;
+        Key::encode(self.process.id(), self.id, len, self.rights, self.borrowed, transports)
     }
 
     #[inline]

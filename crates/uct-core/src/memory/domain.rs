@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use ucs::alloc::{ALLOC_METHODS, AllocError, Allocation, Method, Request};
 use ucs::racy::Memory;
 
+use super::InFlight;
 use crate::{Buffer, Region, Rights, Settings, SetupError};
 
 /// Allocates and registers memory for one transport. Get it from [`Tx::domain`](crate::Tx::domain).
@@ -39,6 +40,10 @@ pub trait Domain: Debug + Send + Sync {
     /// # Errors
     /// If the system or the device refuses.
     fn register(&self, region: &Region) -> Result<(), SetupError>;
+
+    /// Hints that `memory` will be lent again and again as a [borrowed region](Region::from_raw), which peers read
+    /// if `for_peers`. A domain that pins memory keeps what the library owns of it pinned.
+    fn expect_loans(&self, _memory: &mut InFlight, _for_peers: bool) {}
 }
 
 impl SetupError {

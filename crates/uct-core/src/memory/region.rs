@@ -7,7 +7,6 @@ use std::sync::{Arc, Weak};
 use ucs::racy::Memory;
 
 use super::{Block, registry};
-use crate::transport::Key;
 use crate::{Atomic, Error, Result};
 
 /// What peers may do to a region.
@@ -93,9 +92,7 @@ impl Region {
     /// registered with by now.
     #[doc(alias = "uct_md_mkey_pack")]
     pub fn key(&self) -> Vec<u8> {
-        let transports = self.0.registrations().iter().filter_map(|registration| registration.transport());
-        let Block { process, id, rights, borrowed, .. } = *self.0;
-        Key::encode(process.id(), id, self.len() as u64, rights, borrowed, transports)
+        self.0.key()
     }
 
     /// Fills `sink` from the bytes at `offset`.
@@ -249,6 +246,14 @@ impl Span {
         {
             self.hold = Hold::Weak(Arc::downgrade(block));
         }
+    }
+
+    /// The [key](Region::key) of its region, if that is the library's own memory, and is registered so that peers
+    /// on `transport` read it without the queue.
+    pub fn key_on(&self, transport: &str) -> Option<Vec<u8>> {
+        let block =
+            self.pinned().filter(|it| !it.borrowed && !it.is_retired() && it.rights != Rights::None)?;
+        block.registrations().iter().any(|it| it.transport() == Some(transport)).then(|| block.key())
     }
 
     /// Whether both are parts of one region.
