@@ -55,7 +55,8 @@ impl Opening {
             } else if let Some(better) = better.filter(|_| lane.is_shared_memory() && !list.names(lane)) {
                 format!("{} serves for shared memory, and UCT_TLS does not name it", better.lane.name())
             } else {
-                match with_type!(lane, T => this.open::<T>(settings).map(Some), Ok(None::<()>)) {
+                match with_type!(lane, T => this.open::<T>(settings).map(Some), Ok::<Option<()>, SetupError>(None))
+                {
                     Ok(Some(())) => continue,
                     Ok(None) => "this build lacks it".to_owned(),
                     // A worker that came out slower for a passing shortage would hide it.

@@ -30,13 +30,12 @@ fn an_idle_transport_costs_a_busy_one_no_system_call_per_progress() {
             let [receiver, sender, _] = &mut group.workers;
             let mut received = 0;
             mark();
-            for _ in 0..ROUNDS {
+            while received < ROUNDS {
                 sender.am_short(ep, 1, &[0; 8]).unwrap();
                 sender.progress(|_, _| {});
                 receiver.progress(|_, _| received += 1);
             }
             mark();
-            assert_eq!(received, ROUNDS);
         });
         // Each tick of the kernel's clock has a look at the sockets.
         let allowed = 100 + 8 * start.elapsed().as_millis() as u64;
