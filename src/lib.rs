@@ -74,7 +74,8 @@ pub use any::{AnyIface, AnySender};
 #[allow(unused_imports, unreachable_pub, reason = "a build may have no transport")]
 pub use builtin::types::*;
 pub use discovery::{
-    WithTransport, devices, open, open_with, schema, settings_from_env, settings_from_env_with, transports, with_transport,
+    WithTransport, devices, open, open_with, schema, settings_from_env, settings_from_env_with, transports,
+    with_transport,
 };
 pub use ucs;
 pub use uct_core::transport::InFlight;

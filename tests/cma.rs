@@ -9,7 +9,7 @@ use std::time::Duration;
 use uct::settings::CMA_ANY_PTRACER;
 use uct::ucs::alloc::{Method, Request};
 use uct::{Cma, Error, Iface, Region, Rights, Settings, Transport, Tx};
-use uct_conformance::{Subject, case, scaled};
+use uct_conformance::{Subject, case, deny_call, scaled};
 
 fn settings() -> Settings {
     Settings::default().with(&CMA_ANY_PTRACER, true).unwrap()
@@ -94,28 +94,12 @@ fn a_region_outlives_its_iface_until_the_importer_has_let_go() {
     });
 }
 
-/// Makes one system call fail with `EPERM` on this thread, as a container's profile would.
-#[allow(unsafe_code)]
-fn deny(call: libc::c_long) {
-    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut program = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let filter = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
-    rustix::thread::set_no_new_privs(true).unwrap();
-    // SAFETY: the filter and its program are valid for the call.
-    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) }, 0);
-}
-
 #[test]
 fn a_denied_call_is_found_when_opening_and_posix_still_works() {
     case!(subject(), |_| {
         for call in [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev] {
             let denied = std::thread::spawn(move || {
-                deny(call);
+                deny_call(call);
                 let why = Cma::devices(&settings()).remove(0).attributes.unwrap_err();
                 assert!(why.to_string().contains("seccomp") && why.remedy().is_some(), "{why}");
                 assert_eq!(uct::open("posix").is_ok(), cfg!(feature = "posix"));
@@ -131,7 +115,7 @@ fn a_peer_that_may_not_copy_is_found_when_connecting_by_both_sides() {
         let is_explained = |outcome| matches!(outcome, Err(Error::Unreachable(why)) if why.contains("ptrace") || why.contains("permissions"));
         let denied = t.role(|parent| {
             let mut node = t.node();
-            deny(libc::SYS_process_vm_writev);
+            deny_call(libc::SYS_process_vm_writev);
             parent.send(node.address());
             let address = node.hear(parent);
             assert!(node.log.ended.is_empty() && is_explained(node.dial(&address)));
@@ -151,7 +135,7 @@ fn a_transfer_that_is_denied_later_goes_through_the_queue() {
         t.pair(|side, ep| {
             let region = side.domain().region(1 << 20, Rights::ReadWrite).unwrap();
             let (rkey, bytes) = (side.share(ep, &region), uct_conformance::pattern(1, 1 << 20));
-            deny(libc::SYS_process_vm_writev);
+            deny_call(libc::SYS_process_vm_writev);
             let posted = side.post_local(ep, uct::Buffer::from(bytes.clone()).into(), |tx, it| {
                 tx.put_zcopy(rkey, 0, it, 9)
             });

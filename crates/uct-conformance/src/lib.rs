@@ -27,7 +27,7 @@ mod subject;
 pub use counting::CountingAllocator;
 #[doc(hidden)]
 pub use harness::run;
-pub use harness::{Channel, Peer, Role, Test, repeats, scaled};
+pub use harness::{Channel, Peer, Role, Test, deny_call, repeats, scaled};
 pub use node::{Done, Erased, Log, Node, Received, Sender, Side};
 pub use pattern::{numbered, pattern};
 pub use subject::Subject;

@@ -7,6 +7,7 @@ mod channel;
 mod fork;
 mod peer;
 mod scale;
+mod seccomp;
 
 use std::cell::Cell;
 use std::io::{Read, Write};
@@ -23,6 +24,7 @@ use rustix::process::{
     Signal, kill_current_process_group, kill_process_group, set_parent_process_death_signal,
 };
 pub use scale::{repeats, scaled};
+pub use seccomp::deny_call;
 use uct_core::{Attributes, Features, Settings, Tx};
 
 use crate::{Node, Subject};

@@ -38,9 +38,9 @@ const CAPABILITIES: [(&str, Features); 8] = [
 fn main() -> ExitCode {
     uct_tools::run("uct-info", || {
         let options = Options::try_parse()?;
-        let settings = uct::settings_from_env()?;
+        let settings = uct_tag::settings::from_env()?;
         let devices = (options.devices || !options.config).then(|| uct::devices(&settings));
-        let schema = options.config.then(uct::schema);
+        let schema = options.config.then(uct_tag::settings::schema);
         let text = if options.json {
             let mut all = json!({ "version": env!("CARGO_PKG_VERSION") });
             if let Some(devices) = devices {

@@ -19,7 +19,7 @@ struct Client<'a> {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let settings = uct::settings_from_env()?;
+    let settings = uct_tag::settings::from_env()?;
     let jobs = jobs(options)?;
     let mut report = Report::new(options)?;
     // Its thread starts before this one is pinned, and so can keep out of the way.

@@ -28,7 +28,7 @@ struct Server {
 
 /// Serves the first client whose first request is acceptable, and then ends.
 pub(crate) fn listen(options: &Options) -> Result<()> {
-    let (settings, device) = (uct::settings_from_env()?, options.test.device.clone());
+    let (settings, device) = (uct_tag::settings::from_env()?, options.test.device.clone());
     let server = Server { settings, max_memory: options.max_memory.0, device };
     options.cpus.iter().try_for_each(|cpus| host::pin(&cpus.0))?;
 
@@ -60,7 +60,7 @@ pub(crate) fn serve_parent(options: &Options) -> Result<()> {
     let serve = || {
         options.cpus.iter().try_for_each(|cpus| host::pin(&cpus.0))?;
         // The parent has warned of unknown names.
-        let (settings, _) = Settings::from_env(&uct::schema())?;
+        let (settings, _) = Settings::from_env(&uct_tag::settings::schema())?;
         let server = Server { settings, max_memory: usize::MAX, device: None };
         server.serve(&control, server.request(&control, None)?)
     };

@@ -42,6 +42,14 @@ pub(crate) enum Test {
     Swap,
     /// Atomic compare-and-swap latency
     Cswap,
+    /// Tagged message latency
+    TagLat,
+    /// Tagged message bandwidth and rate
+    TagBw,
+    /// Latency of synchronous tagged messages
+    TagSyncLat,
+    /// Bandwidth and rate of synchronous tagged messages
+    TagSyncBw,
     /// Memory pool get and put, in rounds of SIZE objects
     Mpool,
     /// Registration cache get and release, among SIZE cached regions
@@ -54,6 +62,7 @@ pub(crate) enum Family {
     Message,
     Rma,
     Atomic,
+    Tag,
     /// No transport and no peer; the size counts objects.
     Service,
 }
@@ -64,18 +73,19 @@ impl Test {
             Self::AmLat | Self::AmBw => Family::Message,
             Self::PutLat | Self::PutBw | Self::Get | Self::GetBw => Family::Rma,
             Self::AddLat | Self::AddMr | Self::Fadd | Self::Swap | Self::Cswap => Family::Atomic,
+            Self::TagLat | Self::TagBw | Self::TagSyncLat | Self::TagSyncBw => Family::Tag,
             Self::Mpool | Self::RcacheHit => Family::Service,
         }
     }
 
     /// Whether an iteration is a round trip, of which half is reported.
     pub(crate) fn is_ping_pong(self) -> bool {
-        matches!(self, Self::AmLat | Self::PutLat | Self::AddLat)
+        matches!(self, Self::AmLat | Self::PutLat | Self::AddLat | Self::TagLat | Self::TagSyncLat)
     }
 
     /// Whether it starts an operation before the last has finished.
     pub(crate) fn is_stream(self) -> bool {
-        matches!(self, Self::AmBw | Self::PutBw | Self::GetBw | Self::AddMr)
+        matches!(self, Self::AmBw | Self::PutBw | Self::GetBw | Self::AddMr | Self::TagBw | Self::TagSyncBw)
     }
 
     /// Whether it waits for memory to change, which wakes no sleeper.
@@ -133,11 +143,18 @@ impl Spec {
         self.parts.iter().fold(0, |size, &part| size.saturating_add(part))
     }
 
+    /// The tagged messages in flight: no more than fit in 64 MiB, unless that is fewer than two.
+    pub(crate) fn tag_window(&self) -> usize {
+        if self.test.is_stream() { self.outstanding.min(((64 << 20) / self.size().max(1)).max(2)) } else { 1 }
+    }
+
     /// The most memory that one side's buffers take.
     pub(crate) fn memory(&self) -> usize {
         const BOOKKEEPING: usize = 64;
+        const PAGE: usize = 4096;
         match self.test.family() {
             Family::Service => self.size().saturating_mul(POOL_OBJECT + BOOKKEEPING),
+            Family::Tag => self.size().saturating_add(PAGE).saturating_mul(2 * self.tag_window()),
             // A source or sink, a region for the peer, and one for zero-copy calls.
             _ => self
                 .size()

@@ -144,6 +144,9 @@ impl<'a, T: Transport> Bench<'a, T> {
             Test::AddLat | Test::AddMr | Test::Fadd | Test::Swap | Test::Cswap => {
                 self.atomics::<General>(count)
             }
+            Test::TagLat | Test::TagBw | Test::TagSyncLat | Test::TagSyncBw => {
+                bail!("tagged tests have their own bench")
+            }
             Test::Mpool | Test::RcacheHit => bail!("this test uses no transport"),
         }
     }

@@ -12,6 +12,7 @@ mod pattern;
 mod rcache;
 mod rma;
 mod setup;
+mod tag;
 
 use std::any::Any;
 
@@ -20,6 +21,7 @@ use uct::{Settings, Transport, WithTransport, Worker};
 
 pub(crate) use measure::{Measurement, Schedule, Workload, measure};
 use setup::Memory;
+use tag::TagBench;
 
 use crate::control::{Control, Message, PATIENCE, out_of_turn};
 use crate::spec::{Family, Spec, Test};
@@ -91,14 +93,20 @@ impl WithTransport for Lead<'_> {
         control.iter().try_for_each(|control| control.send(&Message::Run(spec.clone())))?;
 
         let role = Role { leads: true, follows: control.is_none() };
+        let conclude =
+            |measurement| match control.map(|control| control.receive(Some(PATIENCE))).transpose()? {
+                None | Some(Message::Finished) => Ok(measurement),
+                Some(_) => Err(out_of_turn()),
+            };
+        if spec.test.family() == Family::Tag {
+            let mut bench = TagBench::connect(iface, spec, settings, role, control)?;
+            let measurement = measure(&mut bench)?;
+            return bench.signal(0).and_then(|()| conclude(measurement));
+        }
         let mut memory = Memory::new(spec, role)?;
         let mut bench = setup::connect(iface, spec, role, &mut memory, control)?;
         let measurement = measure(&mut bench)?;
-        bench.dismiss()?;
-        match control.map(|control| control.receive(Some(PATIENCE))).transpose()? {
-            None | Some(Message::Finished) => Ok(measurement),
-            Some(_) => Err(out_of_turn()),
-        }
+        bench.dismiss().and_then(|()| conclude(measurement))
     }
 }
 
@@ -114,6 +122,9 @@ impl WithTransport for Follow<'_> {
     fn call<T: Transport>(self) -> Self::Output {
         let iface = open::<T>(self.spec, self.settings)?;
         let role = Role { leads: false, follows: true };
+        if self.spec.test.family() == Family::Tag {
+            return TagBench::connect(iface, self.spec, self.settings, role, Some(self.control))?.follow();
+        }
         let mut memory = Memory::new(self.spec, role)?;
         setup::connect(iface, self.spec, role, &mut memory, Some(self.control))?.follow()
     }

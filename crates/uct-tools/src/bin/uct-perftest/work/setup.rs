@@ -40,7 +40,7 @@ impl Memory {
 }
 
 /// Ordinary memory of the process: page-aligned, touched and in no shared segment.
-fn private(len: usize) -> Result<Allocation> {
+pub(super) fn private(len: usize) -> Result<Allocation> {
     let mut memory = Request::new("perftest", len.max(1)).methods(&[Method::Heap]).allocate()?;
     memory.fill(1);
     Ok(memory)
@@ -108,7 +108,7 @@ pub(super) fn connect<'a, T: Transport>(
     Ok(bench)
 }
 
-fn trade(control: &Control, offer: &Offer) -> Result<Offer> {
+pub(super) fn trade(control: &Control, offer: &Offer) -> Result<Offer> {
     control.send(&Message::Offer(offer.clone()))?;
     match control.receive(Some(PATIENCE))? {
         Message::Offer(offer) => Ok(offer),

@@ -1,0 +1,181 @@
+//! Lends memory for a while: a user's slices to this crate, and an operation's memory to a peer.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ptr::NonNull;
+
+use uct::ucs::racy::Racy;
+use uct::{Domain, Error, Iface, InFlight, Local, Packer, Region, Retired, Rights, Span};
+
+use crate::Tagged;
+
+/// The memory of a transfer.
+#[derive(Debug)]
+pub(crate) struct Memory {
+    /// It is leaked, if need be, for as long as the loan is not back.
+    local: ManuallyDrop<InFlight>,
+    len: usize,
+    loan: Loan,
+}
+
+#[derive(Debug)]
+enum Loan {
+    None,
+    Out(Region),
+    Recalled(Retired),
+}
+
+impl Memory {
+    pub(crate) fn new(local: InFlight) -> Self {
+        Self { len: local.left(), local: ManuallyDrop::new(local), loan: Loan::None }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// A region of exactly these bytes, if they lie together. The first call makes it, `writable` only for a sink.
+    pub(crate) fn lend(&mut self, writable: bool, rights: Rights, domain: &dyn Domain) -> Option<&Region> {
+        if let Loan::None = self.loan {
+            let mut only = None;
+            self.local
+                .pieces(|piece| only.replace(piece.bytes).map_or(Ok(()), |_| Err(Error::Denied)))
+                .ok()?;
+            domain.expect_loans(&mut self.local, rights == Rights::Read);
+            // SAFETY: `local` keeps the bytes valid, and is given up only once the region is idle. Meanwhile
+            // they are not written here, and are read only if the region is not writable.
+            let region = unsafe { Region::from_raw(only?, writable, rights) };
+            if rights != Rights::None {
+                // What cannot be registered, the transport copies through its queue.
+                let _ = domain.register(&region);
+            }
+            self.loan = Loan::Out(region);
+        }
+        if let Loan::Out(region) = &self.loan { Some(region) } else { None }
+    }
+
+    /// Packs the next bytes of a source.
+    #[inline]
+    pub(crate) fn pack(&mut self, len: usize, packer: &mut Packer<'_>) {
+        self.local.read(len, |piece| packer.push_from(piece));
+    }
+
+    /// Writes the next bytes of a sink that is not lent.
+    #[inline]
+    pub(crate) fn fill(&mut self, bytes: Racy<'_>) {
+        assert!(matches!(self.loan, Loan::None), "a sink is streamed to or lent, never both");
+        self.local.fill(bytes);
+    }
+
+    /// Ends the loan, and returns whether the memory is back.
+    pub(crate) fn recall(&mut self) -> bool {
+        self.loan = match std::mem::replace(&mut self.loan, Loan::None) {
+            Loan::None => return true,
+            Loan::Out(region) => Loan::Recalled(region.retire()),
+            recalled => recalled,
+        };
+        matches!(&self.loan, Loan::Recalled(retired) if retired.is_idle())
+    }
+
+    /// # Panics
+    /// Unless the memory is back.
+    pub(crate) fn into_local(mut self) -> Local {
+        assert!(self.recall(), "a peer can still reach the memory");
+        self.loan = Loan::None;
+        // SAFETY: `self` is forgotten, so nothing uses the field again.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).local) }.finish()
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if self.recall() {
+            // SAFETY: nothing uses the field after this.
+            unsafe { ManuallyDrop::drop(&mut self.local) };
+        }
+    }
+}
+
+/// Lends slices to sends and receives, for the length of [`Tagged::scope`].
+#[derive(Debug)]
+pub struct Scope<'env> {
+    regions: RefCell<Vec<Region>>,
+    retired: RefCell<Vec<Retired>>,
+    /// Invariant, so that only borrows which outlive the whole call fit.
+    env: PhantomData<&'env mut &'env ()>,
+}
+
+impl<'env> Scope<'env> {
+    /// Lends `bytes` to sends.
+    pub fn source(&self, bytes: &'env [u8]) -> Span {
+        self.lend(bytes.into(), false)
+    }
+
+    /// Lends `bytes` to receives, or to sends.
+    pub fn sink(&self, bytes: &'env mut [u8]) -> Span {
+        self.lend(bytes.into(), true)
+    }
+
+    fn retire(&self) {
+        self.retired.borrow_mut().extend(self.regions.take().into_iter().map(Region::retire));
+    }
+
+    fn lend(&self, bytes: NonNull<[u8]>, writable: bool) -> Span {
+        let mut regions = self.regions.borrow_mut();
+        // SAFETY: callers pass a borrow for `'env`, mutable if `writable`, and `scope` returns only when every
+        // region in the list is idle.
+        regions.push(unsafe { Region::from_raw(bytes, writable, Rights::None) });
+        regions[regions.len() - 1].span(0, bytes.len()).expect("a region holds all of itself")
+    }
+}
+
+impl<I: Iface> Tagged<I> {
+    /// Runs `body`, which may lend slices to any number of sends and receives, and waits for those that are under
+    /// way. Receives on those slices that have found no message end with [`Error::RegionGone`]. Their events, as
+    /// all others, are left for [`poll`](Self::poll).
+    ///
+    /// ```
+    /// use uct::Iface;
+    /// use uct_tag::Filter;
+    ///
+    /// let mut tagged = uct_tag::open("self")?;
+    /// let ep = tagged.connect(&tagged.iface().address().to_vec())?;
+    /// let (source, mut sink) = (vec![7; 1 << 20], vec![0; 1 << 20]);
+    /// tagged.scope(|tagged, scope| {
+    ///     let _ = tagged.recv(Filter::ANY, scope.sink(&mut sink), 0)?;
+    ///     tagged.send_blocking(ep, 0, &source)
+    /// })?;
+    /// assert!(sink == source);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn scope<'env, R>(&mut self, body: impl FnOnce(&mut Self, &Scope<'env>) -> R) -> R {
+        self.lend_briefly(|this, scope| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| body(this, scope)));
+            scope.retire();
+            this.drop_orphaned_receives();
+            outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        })
+    }
+
+    /// The same, for a `body` that leaves no receive posted.
+    pub(crate) fn lend_briefly<'env, R>(&mut self, body: impl FnOnce(&mut Self, &Scope<'env>) -> R) -> R {
+        let scope = Scope { retired: RefCell::default(), regions: RefCell::default(), env: PhantomData };
+        let outcome = catch_unwind(AssertUnwindSafe(|| body(self, &scope)));
+        let waited = catch_unwind(AssertUnwindSafe(|| {
+            scope.retire();
+            let mut retired = scope.retired.take();
+            self.until(|_| {
+                while retired.pop_if(|region| region.is_idle()).is_some() {}
+                retired.is_empty().then_some(())
+            });
+        }));
+        if waited.is_err() {
+            // The borrows must not end while the memory is in use.
+            std::process::abort();
+        }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}

@@ -1,0 +1,99 @@
+//! Sends what each endpoint owes, as room allows: first control messages, and then bytes.
+
+use uct::{Ep, Error, Posted, Refused, Result, Rights, Tx};
+
+use crate::rendezvous::Waits;
+use crate::state::State;
+use crate::wire;
+
+/// Pieces of a stream, and gets or puts, in one turn of an endpoint.
+const PIECES: usize = 16;
+const STARTS: usize = 2;
+
+impl State {
+    /// Gives each due endpoint one turn.
+    pub(crate) fn pump(&mut self, tx: &mut impl Tx) {
+        for _ in 0..self.due.len() {
+            let Some(ep) = self.due.pop_front() else { return };
+            let Some(peer) = self.peers.get(ep) else { continue };
+            peer.is_due = false;
+            // After `WouldBlock` the endpoint becomes writable, and after any other error it ends.
+            if self.send_control(tx, ep).is_ok() {
+                self.start_moving(tx, ep);
+                let _ = self.send_control(tx, ep).and_then(|()| self.stream(tx, ep));
+            }
+        }
+    }
+
+    pub(crate) fn send_control(&mut self, tx: &mut impl Tx, ep: Ep) -> Result<()> {
+        let control = &mut self.peers.get(ep).ok_or(Error::StaleEp)?.control;
+        while let Some(message) = control.front() {
+            tx.am_iov(ep, message.id, &message.parts())?;
+            control.pop_front();
+        }
+        Ok(())
+    }
+
+    fn stream(&mut self, tx: &mut impl Tx, ep: Ep) -> Result<()> {
+        for _ in 0..PIECES {
+            let peer = self.peers.get(ep).ok_or(Error::StaleEp)?;
+            let Some(&id) = peer.streaming.front() else { return Ok(()) };
+            let transfer = &mut self.transfers[id];
+            let len = transfer.range.len().min(peer.plan.piece);
+            tx.am_bcopy(ep, wire::DATA, len, |packer| transfer.memory.pack(len, packer))?;
+            transfer.range.start += len;
+            if transfer.range.is_empty() {
+                transfer.waits -= Waits::STREAM;
+                peer.streaming.pop_front();
+                self.settle(id);
+            }
+        }
+        self.make_due(ep);
+        Ok(())
+    }
+
+    fn start_moving(&mut self, tx: &mut impl Tx, ep: Ep) {
+        for _ in 0..STARTS {
+            let Some(peer) = self.peers.get(ep) else { return };
+            let Some(&id) = peer.starting.front() else { return };
+            let next = peer.starting.get(1).copied();
+            let started = self.import(tx, id).and_then(|()| {
+                // The next key's round trip passes while this one's bytes move.
+                let _ = next.map(|next| self.import(tx, next));
+                self.start(tx, id)
+            });
+            if started == Err(Error::WouldBlock) {
+                return;
+            }
+            self.peers.get(ep).and_then(|peer| peer.starting.pop_front());
+            match started {
+                Ok(false) => self.transfers[id].waits ^= Waits::START | Waits::COMPLETION,
+                finished => self.moved(tx, id, finished.map(drop)),
+            }
+        }
+        self.make_due(ep);
+    }
+
+    fn import(&mut self, tx: &mut impl Tx, id: usize) -> Result<()> {
+        let transfer = &mut self.transfers[id];
+        if transfer.rkey.is_none() {
+            transfer.rkey = Some(tx.import(transfer.ep, &transfer.theirs.key)?);
+        }
+        Ok(())
+    }
+
+    /// Returns whether it has finished.
+    fn start(&mut self, tx: &mut impl Tx, id: usize) -> Result<bool> {
+        let transfer = &mut self.transfers[id];
+        let rkey = transfer.rkey.ok_or(Error::StaleRkey)?;
+        let offset = transfer.theirs.offset.saturating_add(transfer.range.start as u64);
+        // A sink was lent when it was accepted; a source that lies in a shared region was not.
+        let region = transfer.memory.lend(false, Rights::None, &*self.domain).ok_or(Error::RegionGone)?;
+        let span = region.span(transfer.range.start, transfer.range.len())?.into();
+        let posted = match transfer.envelope {
+            Some(_) => tx.get_zcopy(rkey, offset, span, id as u64),
+            None => tx.put_zcopy(rkey, offset, span, id as u64),
+        };
+        posted.map(|posted| matches!(posted, Posted::Done(_))).map_err(|Refused { error, .. }| error)
+    }
+}

@@ -1,0 +1,270 @@
+//! Messages whose bytes move only once their receive is known.
+//!
+//! The sender offers a message. The receiver gets a first part of it, which may be all or nothing, and clears
+//! the sender to move the rest: with a put, or as a stream of messages.
+
+use std::ops::Range;
+
+use uct::ucs::racy::Racy;
+use uct::{Ep, Error, InFlight, Local, Posted, Refused, Region, Result, Rights, Rkey, Token, Tx};
+
+use crate::borrow::Memory;
+use crate::peer::Credit;
+use crate::state::State;
+use crate::wire::{self, Control, Place};
+use crate::{Envelope, Event, Received, Sent};
+
+const UNASKED: Error = Error::Protocol("it answered what was not asked");
+
+bitflags::bitflags! {
+    /// What a transfer waits for.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(crate) struct Waits: u8 {
+        const CLEARANCE = 1;
+        const STREAM = 1 << 1;
+        /// Our get or put: for its turn, and then for its completion.
+        const START = 1 << 2;
+        const COMPLETION = 1 << 3;
+        const THEIR_PART = 1 << 4;
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Transfer {
+    pub(crate) ep: Ep,
+    token: Token,
+    /// Only a receive has one.
+    pub(crate) envelope: Option<Envelope>,
+    pub(crate) memory: Memory,
+    pub(crate) waits: Waits,
+    /// The bytes that we are still to stream, await, get or put.
+    pub(crate) range: Range<usize>,
+    pub(crate) their_id: u64,
+    pub(crate) theirs: Place,
+    /// The offer of this send had a key.
+    is_keyed: bool,
+    pub(crate) rkey: Option<Rkey>,
+    result: Result<()>,
+}
+
+impl Transfer {
+    fn new(ep: Ep, token: Token, memory: Memory, waits: Waits) -> Self {
+        Self {
+            ep,
+            token,
+            envelope: None,
+            range: 0..memory.len(),
+            memory,
+            waits,
+            their_id: 0,
+            theirs: Place::default(),
+            is_keyed: false,
+            rkey: None,
+            result: Ok(()),
+        }
+    }
+
+    /// Its event, once no peer can reach its memory.
+    fn event(self) -> Event {
+        let Self { token, result, .. } = self;
+        let (room, local) = (self.memory.len(), self.memory.into_local());
+        match self.envelope {
+            Some(envelope) => {
+                Event::Received(Received { token, result: result.and(envelope.fitted(room)), local })
+            }
+            None => Event::Sent(Sent { token, result, local }),
+        }
+    }
+}
+
+impl State {
+    /// Where the peer can get `source` from, if that is long and lies in a region that it reaches anyway.
+    pub(crate) fn shared_place(&mut self, ep: Ep, source: &Local) -> Option<Place> {
+        let (Local::Span(span), plan) = (source, self.peers.get(ep)?.plan) else { return None };
+        let key = (span.len() >= plan.shared_from).then(|| span.key_on(plan.transport))??;
+        Some(Place { key, offset: span.offset() as u64 })
+    }
+
+    /// Sends the header of a message. The peer has credit for it.
+    pub(crate) fn offer(
+        &mut self,
+        tx: &mut impl Tx,
+        (ep, tag): (Ep, u64),
+        source: InFlight,
+        shared: Option<Place>,
+        token: Token,
+    ) -> Result<Posted, Refused> {
+        let Some(peer) = self.peers.get(ep) else { return Err(source.refuse(Error::StaleEp)) };
+        let (len, id, mut memory) = (source.left(), self.transfers.vacant_key(), Memory::new(source));
+        let place = shared.or_else(|| {
+            let lend = || memory.lend(false, Rights::Read, &*self.domain).map(Region::key);
+            Some(Place { key: (len >= peer.plan.rma_from).then(lend)??, offset: 0 })
+        });
+        let (is_keyed, Place { key, offset }) = (place.is_some(), place.unwrap_or_default());
+        let offer = Control::new(wire::OFFER, [tag, len as u64, id as u64, offset]).with_key(key);
+        if let Err(error) = tx.am_iov(ep, offer.id, &offer.parts()) {
+            return Err(Refused { error, local: memory.into_local() });
+        }
+        peer.ours.headers -= 1;
+        self.transfers.insert(Transfer { is_keyed, ..Transfer::new(ep, token, memory, Waits::CLEARANCE) });
+        Ok(Posted::Pending)
+    }
+
+    /// Starts to receive a message that was offered.
+    pub(crate) fn accept(
+        &mut self,
+        envelope: Envelope,
+        their_id: u64,
+        source: Place,
+        sink: Local,
+        token: Token,
+    ) {
+        let ep = envelope.from;
+        self.refund(ep, Credit::HEADER);
+        self.make_due(ep);
+        let (peer, sink) = match (self.peers.get(ep), InFlight::new(sink, true, usize::MAX)) {
+            (Some(peer), Ok(sink)) => (peer, sink),
+            (None, Ok(sink)) => return self.refuse(sink.refuse(Error::PeerDied), token),
+            (peer, Err(refused)) => {
+                if let Some(peer) = peer {
+                    peer.control.push_back(Control::new(wire::CLEAR, [their_id, 0, 0, 0]));
+                }
+                return self.refuse(refused, token);
+            }
+        };
+        let (id, len) = (self.transfers.vacant_key(), envelope.len.min(sink.left()));
+        let mut transfer = Transfer::new(ep, token, Memory::new(sink), Waits::empty());
+        let shares_work = peer.plan.shares_work && len >= peer.plan.rma_from;
+        let rights = if shares_work { Rights::ReadWrite } else { Rights::None };
+        let by_rma = !source.key.is_empty() && len > 0;
+        // We get what lies before the split.
+        let (split, key) = match by_rma.then(|| transfer.memory.lend(true, rights, &*self.domain)).flatten() {
+            Some(region) if shares_work => (len / 2, region.key()),
+            Some(_) => (len, Vec::new()),
+            None => (0, Vec::new()),
+        };
+        if split > 0 {
+            transfer.waits = if shares_work { Waits::START | Waits::THEIR_PART } else { Waits::START };
+            peer.starting.push_back(id);
+        } else if len > 0 {
+            transfer.waits = Waits::STREAM;
+            peer.awaiting.push_back(id);
+        }
+        let clear = Control::new(wire::CLEAR, [their_id, id as u64, split as u64, len as u64]);
+        peer.control.push_back(clear.with_key(key));
+        let range = 0..if split > 0 { split } else { len };
+        self.transfers.insert(Transfer {
+            envelope: Some(envelope),
+            range,
+            their_id,
+            theirs: source,
+            ..transfer
+        });
+        self.settle(id);
+    }
+
+    fn refuse(&mut self, Refused { error, local }: Refused, token: Token) {
+        self.events.push_back(Event::Received(Received { token, result: Err(error), local }));
+    }
+
+    /// The transfer that a peer names, which no longer `waits` for this.
+    fn answered(&mut self, ep: Ep, id: usize, waits: Waits) -> Result<&mut Transfer> {
+        let transfer =
+            self.transfers.get_mut(id).filter(|it| it.ep == ep && it.waits.contains(waits)).ok_or(UNASKED)?;
+        transfer.waits -= waits;
+        Ok(transfer)
+    }
+
+    pub(crate) fn cleared(
+        &mut self,
+        ep: Ep,
+        id: usize,
+        their_id: u64,
+        range: Range<usize>,
+        key: Vec<u8>,
+    ) -> Result<()> {
+        let transfer = self.answered(ep, id, Waits::CLEARANCE)?;
+        let by_rma = range.start > 0;
+        let is_possible =
+            if by_rma { transfer.is_keyed && range.is_empty() == key.is_empty() } else { key.is_empty() };
+        if range.start > range.end || range.end > transfer.memory.len() || !is_possible {
+            return Err(UNASKED);
+        }
+        transfer.waits.set(Waits::THEIR_PART, by_rma);
+        transfer.waits.set(if by_rma { Waits::START } else { Waits::STREAM }, !range.is_empty());
+        (transfer.their_id, transfer.theirs.key, transfer.range) = (their_id, key, range.clone());
+        if let Some(peer) = self.peers.get(ep).filter(|_| !range.is_empty()) {
+            if by_rma { &mut peer.starting } else { &mut peer.streaming }.push_back(id);
+            self.make_due(ep);
+        }
+        self.settle(id);
+        Ok(())
+    }
+
+    pub(crate) fn streamed(&mut self, ep: Ep, bytes: Racy<'_>) -> Result<()> {
+        let awaiting = &mut self.peers.get(ep).ok_or(UNASKED)?.awaiting;
+        let id = *awaiting.front().ok_or(UNASKED)?;
+        let transfer =
+            Some(&mut self.transfers[id]).filter(|it| bytes.len() <= it.range.len()).ok_or(UNASKED)?;
+        transfer.memory.fill(bytes);
+        transfer.range.start += bytes.len();
+        if transfer.range.is_empty() {
+            transfer.waits -= Waits::STREAM;
+            awaiting.pop_front();
+            self.settle(id);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn peer_moved(&mut self, ep: Ep, id: usize, worked: bool) -> Result<()> {
+        let transfer = self.answered(ep, id, Waits::THEIR_PART)?;
+        if !worked {
+            transfer.result =
+                transfer.result.and(Err(Error::Unreachable("it could not move its part of a message")));
+        }
+        self.settle(id);
+        Ok(())
+    }
+
+    /// Acts on the end of our get or put.
+    pub(crate) fn moved(&mut self, tx: &mut impl Tx, id: usize, result: Result<()>) {
+        let Some(transfer) = self.transfers.get_mut(id) else { return };
+        transfer.waits -= Waits::START | Waits::COMPLETION;
+        transfer.result = transfer.result.and(result);
+        // An endpoint that has ended has released it.
+        transfer.rkey.take().into_iter().for_each(|rkey| _ = tx.release(rkey));
+        let (ep, moved) =
+            (transfer.ep, Control::new(wire::MOVED, [transfer.their_id, result.is_ok().into()]));
+        if let Some(peer) = self.peers.get(ep) {
+            peer.control.push_back(moved);
+        }
+        self.make_due(ep);
+        self.settle(id);
+    }
+
+    pub(crate) fn abandon_transfers(&mut self, ep: Ep, error: Error) {
+        let ids: Vec<_> = self.transfers.iter().filter(|(_, it)| it.ep == ep).map(|(id, _)| id).collect();
+        for id in ids {
+            let transfer = &mut self.transfers[id];
+            (transfer.waits, transfer.result) = (transfer.waits & Waits::COMPLETION, Err(error));
+            self.settle(id);
+        }
+    }
+
+    /// Ends the transfer if it waits for nothing more.
+    pub(crate) fn settle(&mut self, id: usize) {
+        if self.transfers[id].waits.is_empty() {
+            let mut transfer = self.transfers.remove(id);
+            if transfer.memory.recall() {
+                self.events.push_back(transfer.event())
+            } else {
+                self.returning.push(transfer)
+            }
+        }
+    }
+
+    pub(crate) fn collect_returned(&mut self) {
+        self.events
+            .extend(self.returning.extract_if(.., |transfer| transfer.memory.recall()).map(Transfer::event));
+    }
+}

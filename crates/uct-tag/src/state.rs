@@ -1,0 +1,127 @@
+//! All that the protocol knows, apart from the iface, and the life of an endpoint in it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use slab::Slab;
+use uct::{Domain, Ep, Error, Result, Settings, Tx};
+
+use crate::matching::{Posted, Receive, Unexpected};
+use crate::peer::{Credit, Limits, Peers, Plan};
+use crate::rendezvous::Transfer;
+use crate::{Event, Received};
+
+#[derive(Debug)]
+pub(crate) struct State {
+    pub(crate) domain: Arc<dyn Domain>,
+    pub(crate) limits: Limits,
+    pub(crate) peers: Peers,
+    pub(crate) posted: Posted,
+    pub(crate) unexpected: Unexpected,
+    pub(crate) transfers: Slab<Transfer>,
+    /// Transfers that have ended, and whose memory a peer has yet to let go of.
+    pub(crate) returning: Vec<Transfer>,
+    /// The endpoints that may have something to send.
+    pub(crate) due: VecDeque<Ep>,
+    pub(crate) events: VecDeque<Event>,
+}
+
+impl State {
+    pub(crate) fn new(settings: &Settings, domain: Arc<dyn Domain>) -> Self {
+        Self {
+            domain,
+            limits: Limits::new(settings),
+            peers: Peers::default(),
+            posted: Posted::new(),
+            unexpected: Unexpected::default(),
+            transfers: Slab::new(),
+            returning: Vec::new(),
+            due: VecDeque::new(),
+            events: VecDeque::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn handle(&mut self, tx: &mut impl Tx, event: uct::Event<'_>) {
+        match event {
+            uct::Event::Message(message) => {
+                if let Err(error) = self.receive(message) {
+                    self.expel(tx, message.ep, error);
+                }
+            }
+            event => self.handle_other(tx, event),
+        }
+    }
+
+    #[inline(never)]
+    fn handle_other(&mut self, tx: &mut impl Tx, event: uct::Event<'_>) {
+        match event {
+            uct::Event::Completed(done) => self.moved(tx, done.token as usize, done.result),
+            uct::Event::Connected(ep) => {
+                let plan = Plan::new(tx.attributes_of(ep), &self.limits);
+                self.peers.admit(ep, &self.limits).plan = plan;
+                self.make_due(ep);
+            }
+            uct::Event::Writable(ep) => {
+                self.unblock(ep);
+                self.make_due(ep);
+            }
+            uct::Event::Closed(ep) => self.end(ep, Ok(())),
+            uct::Event::Failed(ep, error) => self.end(ep, Err(error)),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn make_due(&mut self, ep: Ep) {
+        if self.peers.get(ep).is_some_and(|peer| !std::mem::replace(&mut peer.is_due, true)) {
+            self.due.push_back(ep);
+        }
+    }
+
+    pub(crate) fn unblock(&mut self, ep: Ep) {
+        if self.peers.get(ep).is_some_and(|peer| std::mem::take(&mut peer.is_blocked)) {
+            self.events.push_back(Event::Writable(ep));
+        }
+    }
+
+    /// Gives back what a message cost, now that it has found its receive.
+    #[inline(always)]
+    pub(crate) fn refund(&mut self, ep: Ep, cost: Credit) {
+        if self.peers.get(ep).is_some_and(|peer| peer.refund(cost)) {
+            self.return_credit(ep);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn return_credit(&mut self, ep: Ep) {
+        self.peers.get(ep).into_iter().for_each(|peer| peer.return_credit());
+        self.make_due(ep);
+    }
+
+    /// Ends the endpoint of a peer that has broken the protocol.
+    #[cold]
+    fn expel(&mut self, tx: &mut impl Tx, ep: Ep, error: Error) {
+        // It may be closing already.
+        let _ = tx.close(ep);
+        self.end(ep, Err(error));
+    }
+
+    /// Fails the operations that involve `ep`. Its messages that have come whole can still be received.
+    fn end(&mut self, ep: Ep, outcome: Result<()>) {
+        if self.peers.remove(ep).is_none() {
+            return;
+        }
+        let error = outcome.err().unwrap_or(Error::Closed);
+        self.abandon_transfers(ep, error);
+        let doomed = self.posted.take_all(|filter, _| filter.from == Some(ep));
+        self.fail_receives(doomed, error);
+        self.events.push_back(outcome.map_or_else(|error| Event::Failed(ep, error), |()| Event::Closed(ep)));
+    }
+
+    pub(crate) fn fail_receives(&mut self, receives: Vec<Receive>, error: Error) {
+        let failed = |Receive { token, sink, .. }| {
+            Event::Received(Received { token, result: Err(error), local: sink })
+        };
+        self.events.extend(receives.into_iter().map(failed));
+    }
+}
