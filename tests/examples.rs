@@ -37,6 +37,25 @@ fn put_get() {
     );
 }
 
+const KV_RESULT: &str = "4 writers raised each of 16 counters to 400\n";
+
+#[test]
+fn kv_on_shared_memory() {
+    assert_eq!(run(&mut example("kv")), KV_RESULT);
+    assert_eq!(run(example("kv").arg("posix")), KV_RESULT);
+}
+
+#[test]
+#[cfg(feature = "tcp")]
+fn kv_on_tcp() {
+    assert_eq!(run(example("kv").arg("tcp")), KV_RESULT);
+}
+
+#[test]
+fn transport() {
+    assert_eq!(run(&mut example("transport")), "1048576 bytes came back reversed over pipes\n");
+}
+
 #[test]
 #[cfg(feature = "tcp")]
 fn echo() {

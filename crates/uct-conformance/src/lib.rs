@@ -10,6 +10,8 @@
 //! [`Subject`]. What applies is decided from the transport's [`Attributes`](uct_core::Attributes). A case that
 //! does not apply passes, and prints `SKIPPED`, its name and the reason, also without `--nocapture`.
 //!
+//! The cases need messages of 4000 bytes, and room for 15 short ones to a peer that is not progressing.
+//!
 //! On a slow machine, set `CONFORMANCE_SLOWDOWN` to a factor from 1 to 1000. It multiplies every deadline and
 //! divides every number of repeats.
 //!

@@ -17,9 +17,9 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
-/// The message with this number in a stream. Most are short, and one in 16 has up to 4 KiB.
+/// The message with this number in a stream. Most are short, and one in 16 has up to 4000 bytes.
 pub fn numbered(number: u64) -> Vec<u8> {
-    let longest = if number % 16 == 15 { 4096 } else { 128 };
+    let longest = if number % 16 == 15 { 4000 } else { 128 };
     pattern(number, (scramble(number) % longest).max(8) as usize)
 }
 

@@ -28,6 +28,7 @@ pub use loopback::Loopback;
 pub use memory::{Buffer, Domain, Local, Region, Retired, Rights, Span};
 pub use packer::Packer;
 pub use payload::{Kept, Payload};
+pub use ucs;
 pub use ucs::settings::Settings;
 
 /// The settings that every transport reads.
