@@ -89,3 +89,7 @@ pub use worker::{Choice, Reason, Worker, WorkerSender};
 #[cfg(all(doctest, feature = "posix"))]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(all(doctest, feature = "posix"))]
+#[doc = include_str!("../docs/protocols.md")]
+struct Protocols;
