@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::error::Error;
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -14,6 +14,8 @@ use uct_core::SetupError;
 use crate::sys::{self, Functions, Info, Proc, Status, Value};
 
 const LIBRARY: &str = "libpmix.so.2";
+/// How long a server may wait for a value. Asking it not to wait at all makes PMIx 5 miss those of other hosts.
+const LOOKUP_SECONDS: c_int = 10;
 
 /// This process's connection to its launcher.
 #[derive(Debug)]
@@ -84,7 +86,7 @@ impl Client {
         }
 
         let (fence_nb, (done, outcome)) = (self.functions()?.fence_nb, mpsc::channel());
-        let waiter = Box::into_raw(Box::new(Waiter { options: Info::flag(sys::COLLECT_DATA), done }));
+        let waiter = Box::into_raw(Box::new(Waiter { options: Info::collect_data(), done }));
         // SAFETY: no list of processes means all. The box lives until `finish`, which the library calls only
         // if it returns `SUCCESS`.
         unsafe {
@@ -97,16 +99,13 @@ impl Client {
         Ok(Fence(outcome))
     }
 
-    /// Asks no further than this host's server, so it never waits for a value to be put.
-    pub(crate) fn get(&self, rank: u32, key: &CStr) -> Result<Option<Found>, String> {
+    pub(crate) fn get(&self, rank: u32, key: &CStr) -> Result<Found, String> {
         let (get, owner) = (self.functions()?.get, Proc { rank, ..self.own });
         let mut value = ptr::null_mut();
         // SAFETY: it reads its arguments only during the call, and writes one pointer.
-        match unsafe { get(&owner, key.as_ptr(), &Info::flag(sys::IMMEDIATE), 1, &mut value) } {
-            sys::ERR_NOT_FOUND => Ok(None),
-            // SAFETY: on success the value is the caller's.
-            status => self.check(status).map(|()| (!value.is_null()).then(|| unsafe { take(value) })),
-        }
+        self.check(unsafe { get(&owner, key.as_ptr(), &Info::timeout(LOOKUP_SECONDS), 1, &mut value) })?;
+        // SAFETY: after a success the value is the caller's.
+        Ok(if value.is_null() { Found::Other } else { unsafe { take(value) } })
     }
 
     pub(crate) fn check(&self, status: Status) -> Result<(), String> {

@@ -89,23 +89,20 @@ impl Job {
     /// What `rank` published under `key` before a barrier.
     ///
     /// # Errors
-    /// If there is no such rank or value, or the launcher is gone.
+    /// If there is no such rank, the launcher is gone, or it has not found the value after 10 s.
     #[doc(alias = "PMIx_Get")]
     pub fn lookup(&self, rank: u32, key: &str) -> Result<Vec<u8>, SetupError> {
-        let lookup = || {
-            let key = full_key(key)?;
-            let found = match &self.client {
-                _ if rank >= self.size => return Err(format!("the last rank is {}", self.size - 1)),
-                Some(client) if rank != client.rank() => client.get(rank, &key)?,
-                _ => self.published.borrow().get(&key).cloned().map(Found::Bytes),
-            };
-            match found {
-                Some(Found::Bytes(value)) => Ok(value),
-                Some(_) => Err("its value is not bytes".to_owned()),
-                None => Err("it was not published before a barrier".to_owned()),
-            }
+        let fail = |why| SetupError::new(format!("look up {key:?} of rank {rank}"), why);
+        let key = full_key(key).map_err(fail)?;
+        let found = match &self.client {
+            _ if rank >= self.size => return Err(fail(format!("the last rank is {}", self.size - 1))),
+            Some(client) if rank != client.rank() => client.get(rank, &key),
+            _ => self.published.borrow().get(&key).cloned().map(Found::Bytes).ok_or("there is none".into()),
         };
-        lookup().map_err(|why| SetupError::new(format!("look up {key:?} of rank {rank}"), why))
+        match found.map_err(|why| fail(why).with_remedy("publish it before a barrier"))? {
+            Found::Bytes(value) => Ok(value),
+            _ => Err(fail("its value is not bytes".to_owned())),
+        }
     }
 
     /// Sleeps until every rank has entered the barrier. It has no time limit.
@@ -145,7 +142,7 @@ impl Job {
 
 fn size_of_job(client: &Client) -> Result<u32, String> {
     match client.get(sys::RANK_WILDCARD, sys::JOB_SIZE)? {
-        Some(Found::Number(size)) if client.rank() < size => Ok(size),
+        Found::Number(size) if client.rank() < size => Ok(size),
         _ => Err(format!("the launcher gives none that holds rank {}", client.rank())),
     }
 }

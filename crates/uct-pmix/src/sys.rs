@@ -5,7 +5,6 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 pub(crate) type Status = c_int;
 
 pub(crate) const SUCCESS: Status = 0;
-pub(crate) const ERR_NOT_FOUND: Status = -46;
 /// A non-blocking call has finished at once, and makes no callback.
 pub(crate) const OPERATION_SUCCEEDED: Status = -157;
 
@@ -13,12 +12,11 @@ pub(crate) const RANK_WILDCARD: u32 = u32::MAX - 1;
 pub(crate) const SCOPE_GLOBAL: u8 = 3;
 
 const BOOL: u16 = 1;
+const INT: u16 = 6;
 pub(crate) const UINT32: u16 = 14;
 pub(crate) const BYTE_OBJECT: u16 = 27;
 
 pub(crate) const JOB_SIZE: &CStr = c"pmix.job.size";
-pub(crate) const COLLECT_DATA: &CStr = c"pmix.collect";
-pub(crate) const IMMEDIATE: &CStr = c"pmix.immediate";
 
 /// `pmix_proc_t`
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +36,7 @@ pub(crate) struct Value {
 #[repr(C)]
 pub(crate) union Data {
     flag: bool,
+    integer: c_int,
     pub(crate) uint32: u32,
     pub(crate) bytes: Bytes,
     /// The largest member in C, `pmix_envar_t`.
@@ -63,20 +62,32 @@ pub(crate) struct Info {
 }
 
 impl Value {
-    pub(crate) fn bytes(bytes: &[u8]) -> Self {
+    fn of(kind: u16, set: impl FnOnce(&mut Data)) -> Self {
         let mut data = Data { room: [0; 3] };
-        data.bytes = Bytes { start: bytes.as_ptr().cast_mut(), len: bytes.len() };
-        Self { kind: BYTE_OBJECT, data }
+        set(&mut data);
+        Self { kind, data }
+    }
+
+    pub(crate) fn bytes(bytes: &[u8]) -> Self {
+        Self::of(BYTE_OBJECT, |data| {
+            data.bytes = Bytes { start: bytes.as_ptr().cast_mut(), len: bytes.len() }
+        })
     }
 }
 
 impl Info {
-    /// Turns the option `name` on.
-    pub(crate) fn flag(name: &CStr) -> Self {
-        let (mut key, mut data) = ([0; 512], Data { room: [0; 3] });
-        key[..name.count_bytes()].copy_from_slice(name.to_bytes());
-        data.flag = true;
-        Self { key, flags: 0, value: Value { kind: BOOL, data } }
+    fn new(name: &str, value: Value) -> Self {
+        let mut key = [0; 512];
+        key[..name.len()].copy_from_slice(name.as_bytes());
+        Self { key, flags: 0, value }
+    }
+
+    pub(crate) fn collect_data() -> Self {
+        Self::new("pmix.collect", Value::of(BOOL, |data| data.flag = true))
+    }
+
+    pub(crate) fn timeout(seconds: c_int) -> Self {
+        Self::new("pmix.timeout", Value::of(INT, |data| data.integer = seconds))
     }
 }
 

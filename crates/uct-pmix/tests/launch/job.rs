@@ -19,6 +19,7 @@ fn in_each_rank(body: impl FnOnce(&Job)) {
         assert!(job.is_launched() && job.size() == RANKS);
         assert_eq!(job.rank().to_string(), env::var("OMPI_COMM_WORLD_RANK").unwrap());
         body(&job);
+        job.barrier().unwrap();
         return println!("{PASSED}");
     }
     for cluster in [Cluster::of_one(), Cluster::of_two()].into_iter().flatten() {
@@ -56,10 +57,8 @@ fn make_mistakes(job: &Job) {
     refused(job.publish(&"k".repeat(256), b""), "limit of 255");
     refused(job.publish("a\0b", b""), "NUL");
     job.barrier().unwrap();
-    for rank in 0..job.size() {
-        refused(job.lookup(rank, "absent"), "not published");
-        assert_eq!(job.lookup(rank, "once").unwrap(), b"first");
-    }
+    (0..job.size()).for_each(|rank| assert_eq!(job.lookup(rank, "once").unwrap(), b"first"));
+    refused(job.lookup((job.rank() + 1) % job.size(), "absent"), "publish it before a barrier");
     for rank in [job.size(), u32::MAX - 1, u32::MAX] {
         refused(job.lookup(rank, "once"), "the last rank is");
     }
@@ -79,7 +78,7 @@ fn every_rank_sees_every_value() {
 }
 
 #[test]
-fn mistakes_are_errors_and_do_not_wait() {
+fn mistakes_are_errors() {
     in_each_rank(|job| {
         make_mistakes(job);
         refused(Job::join(), "only once");
@@ -128,6 +127,7 @@ fn only_ranks_that_talk_are_connected() {
             assert_eq!(peers.ep(rank, |address| worker.connect(address)).unwrap(), ep);
             assert_eq!(peers.rank(ep), Some(rank));
         }
+        // No worker goes while another rank still looks at its endpoints.
         job.barrier().unwrap();
     });
 }
