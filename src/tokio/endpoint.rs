@@ -224,7 +224,8 @@ impl<I: Iface> Endpoint<I> {
 
 /// Repeats `attempt` at each ring of `bell`, for as long as it gives [`Error::WouldBlock`]. It never suspends
 /// after an attempt that had an effect, which is what makes its callers safe to drop.
-pub(super) async fn until<T>(bell: &Notify, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+#[expect(clippy::missing_errors_doc, reason = "it is no part of the API")]
+pub async fn until<T>(bell: &Notify, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     // A task whose calls all succeed at once must still give others a turn.
     consume_budget().await;
     loop {

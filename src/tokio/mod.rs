@@ -29,3 +29,9 @@ pub use endpoint::Endpoint;
 pub use iface::AsyncIface;
 pub use inbox::Received;
 pub use listener::AsyncListener;
+// For `uct-tag`, and no part of the API.
+#[doc(hidden)]
+pub use {
+    endpoint::until,
+    wakeups::{NO_RUNTIME, Wakeups},
+};
