@@ -73,8 +73,14 @@ impl<'a, T: Transport> Bench<'a, T> {
         while let count @ 1.. = self.link.await_signal()? {
             self.link.signal(0)?;
             self.run(count)?;
+            self.end_pass()?;
         }
         Ok(())
+    }
+
+    /// The leader can have the last reply while the follower still needs its `progress` to complete that.
+    fn end_pass(&mut self) -> Result<()> {
+        if self.spec.test.is_ping_pong() { self.meet() } else { Ok(()) }
     }
 
     pub(super) fn dismiss(&mut self) -> Result<()> {
@@ -240,7 +246,7 @@ impl<T: Transport> Workload for Bench<'_, T> {
         self.run(count)?;
         let elapsed = start.elapsed();
         *laps = self.laps.take();
-        Ok(elapsed)
+        self.end_pass().map(|()| elapsed)
     }
 
     fn shape(&self) -> Shape {

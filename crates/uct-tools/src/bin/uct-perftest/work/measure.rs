@@ -98,5 +98,6 @@ pub(crate) fn measure(workload: &mut dyn Workload, schedule: &Schedule, bar: &Ba
         }
     }
     let ns_per_op = elapsed.as_nanos().max(1) as f64 / (iterations * shape.operations_per_iteration) as f64;
-    Ok(Measurement { shape, iterations, elapsed, ns_per_op, percentiles })
+    // A worker has chosen its transport only once the first pass has connected.
+    Ok(Measurement { shape: workload.shape(), iterations, elapsed, ns_per_op, percentiles })
 }
