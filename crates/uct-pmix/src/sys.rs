@@ -1,4 +1,4 @@
-//! The little of `pmix.h` that is used. It is the same in PMIx 3 to 6.
+//! The little of `pmix.h` that is used. It is the same in PMIx 3, 4 and 5.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 

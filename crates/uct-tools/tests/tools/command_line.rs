@@ -40,6 +40,15 @@ fn each_mistake_is_one_line() {
         ("-t put_lat --wait sleep", "--wait spin"),
         ("-t fadd -s 16", "-s 4 or -s 8"),
         ("-t fadd -D zcopy", "no zcopy"),
+        ("-t tag_latt", "tag_lat"),
+        ("-t tag_bw -D short", "no layout"),
+        ("-t tag_sync_bw -D zcopy", "no layout"),
+        ("-t tag_bw -s 8,8", "one size"),
+        ("-t tag_bw -H 4", "no header"),
+        ("-t tag_bw -W 4", "no -W"),
+        ("-t tag_bw --batch 4", "is for am_bw"),
+        ("-t tag_lat -O 4", "no -O"),
+        ("-t tag_lat -P 1", "cannot be used with"),
         ("-t mpool -s 0", "at least 1"),
         ("-t rcache_hit -s 0", "at least 1"),
         ("-t rcache_hit -s 1M", "at most 100000"),
@@ -59,9 +68,7 @@ fn each_mistake_is_one_line() {
 #[test]
 fn flags_that_only_ucx_has_are_explained() {
     let _turn = turn();
-    for flag in
-        ["-m cuda", "-a cuda:0", "-T 4", "-M multi", "-i 64", "-P 1", "-K mlx5_0:1", "-r recv", "-C", "-U"]
-    {
+    for flag in ["-m cuda", "-a cuda:0", "-T 4", "-M multi", "-i 64", "-K mlx5_0:1", "-r recv", "-C", "-U"] {
         perftest(&format!("--local -t am_lat {flag}")).failed_with(&format!("{flag} has no meaning here"));
     }
     for flag in ["-A signal", "-B", "-e", "-epeer", "-I", "-o", "-q", "-X", "-y", "-z"] {

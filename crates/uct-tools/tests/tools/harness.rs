@@ -152,4 +152,5 @@ pub(crate) fn tests_and_layouts() -> Vec<(&'static str, &'static str)> {
     groups.into_iter().flat_map(pairs).collect()
 }
 
+pub(crate) const TAG_TESTS: [&str; 4] = ["tag_lat", "tag_bw", "tag_sync_lat", "tag_sync_bw"];
 pub(crate) const ATOMICS: [&str; 5] = ["add_lat", "add_mr", "fadd", "swap", "cswap"];

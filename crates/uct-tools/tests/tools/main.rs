@@ -5,7 +5,10 @@ mod command_line;
 mod harness;
 mod hosts;
 mod info;
+mod launched;
 mod measuring;
+#[path = "../../../../tests/support/mpirun.rs"]
+mod mpirun;
 #[path = "../../../../tests/support/netns.rs"]
 mod netns;
 mod output;

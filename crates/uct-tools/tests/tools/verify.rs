@@ -2,7 +2,9 @@
 
 use tempfile::TempDir;
 
-use crate::harness::{ATOMICS, command, perftest, run, tests_and_layouts, turn, usable_transports, write};
+use crate::harness::{
+    ATOMICS, TAG_TESTS, command, perftest, run, tests_and_layouts, turn, usable_transports, write,
+};
 
 #[test]
 fn every_test_passes_at_awkward_sizes() {
@@ -16,6 +18,9 @@ fn every_test_passes_at_awkward_sizes() {
         };
         lines.extend(sizes.iter().map(|size| format!("case -t {test} -D {layout} -s {size}")));
     }
+    for test in TAG_TESTS {
+        lines.extend([0, 1, 9, 16_384, 16_385, 1_000_001].map(|size| format!("case -t {test} -s {size}")));
+    }
     let others = [
         "am_bw -s 64k",
         "am_bw -s 16,48,1k:3",
@@ -28,6 +33,9 @@ fn every_test_passes_at_awkward_sizes() {
         "get_bw -s 1000001",
         "get -s 1k:8",
         "am_bw -s 100 --batch 7",
+        "tag_bw -s 70k -O 1",
+        "tag_sync_bw -s 100 -O 1000 -R 50",
+        "tag_lat -s 70k --wait sleep",
     ];
     lines.extend(others.map(|case| format!("case -t {case}")));
     let folder = TempDir::new().unwrap();
@@ -62,4 +70,18 @@ fn a_corrupted_byte_fails_every_test() {
         }
     }
     perftest("-t mpool -n 100 --verify --corrupt 50:255").failed_with("byte 255 of operation 50");
+}
+
+#[test]
+fn a_corrupted_byte_fails_every_tag_test() {
+    let _turn = turn();
+    for transport in usable_transports() {
+        for test in TAG_TESTS {
+            for (size, operation, byte) in [(1001, 0, 0), (300_001, 19, 300_000)] {
+                let words = format!("--local -x {transport} -t {test} -s {size} -n 20 -w 0 --verify");
+                perftest(&format!("{words} --corrupt {operation}:{byte}"))
+                    .failed_with(&format!("verification failed: byte {byte} of operation {operation} "));
+            }
+        }
+    }
 }

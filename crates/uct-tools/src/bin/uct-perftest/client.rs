@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use uct::Settings;
 
 use crate::command::{Job, Options, jobs};
-
+use crate::control::Control;
 use crate::peer::Peer;
 use crate::report::{Bar, Report};
 use crate::work::{self, Measurement, Unfit};
@@ -13,18 +13,21 @@ use crate::{host, note};
 struct Client<'a> {
     options: &'a Options,
     settings: Settings,
-    peer_cpu: usize,
+    /// The CPU for a peer that this process starts. With none, the peer is a server or a rank.
+    peer_cpu: Option<usize>,
     /// Reached when the first test needs it.
     peer: Option<Peer>,
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
+/// Under a launcher, `other_rank` leads to the server, and this thread is in its place already.
+pub(crate) fn run(options: &Options, other_rank: Option<Control>) -> Result<()> {
     let settings = uct_tag::settings::from_env()?;
     let jobs = jobs(options)?;
     let mut report = Report::new(options)?;
     // Its thread starts before this one is pinned, and so can keep out of the way.
     let bar = Bar::new(jobs.iter().map(|job| job.specs.len()).sum());
-    let mut client = Client { options, settings, peer_cpu: place(options)?, peer: None };
+    let peer_cpu = if other_rank.is_some() { None } else { place(options)? };
+    let mut client = Client { options, settings, peer_cpu, peer: other_rank.map(Peer::from) };
 
     let mut skipped = 0;
     for job in &jobs {
@@ -43,10 +46,10 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 /// Pins this thread, and returns the CPU for a peer of its own.
-fn place(options: &Options) -> Result<usize> {
+fn place(options: &Options) -> Result<Option<usize>> {
     let chosen = options.cpus.as_ref().map(|cpus| cpus.0.clone());
     if options.host.is_some() {
-        return chosen.map_or(Ok(()), |cpus| host::pin(&cpus)).map(|()| 0);
+        return chosen.map_or(Ok(()), |cpus| host::pin(&cpus)).map(|()| None);
     }
     let (own, peer) = match chosen.map_or_else(host::allowed_cpus, Ok)?[..] {
         [own, peer, ..] => (own, peer),
@@ -54,7 +57,7 @@ fn place(options: &Options) -> Result<usize> {
         [] => bail!("no CPU is available"),
     };
     // Trying the peer's CPU first shows a bad one before any work.
-    host::pin(&[peer]).and_then(|()| host::pin(&[own])).map(|()| peer)
+    host::pin(&[peer]).and_then(|()| host::pin(&[own])).map(|()| Some(peer))
 }
 
 impl Client<'_> {
@@ -80,7 +83,7 @@ impl Client<'_> {
         if in_process && options.host.is_some() {
             bail!(Unfit(anyhow::anyhow!("this test runs in one process; leave out the host")));
         }
-        let sides = if options.host.is_some() || in_process { 1 } else { 2 };
+        let sides = if self.peer_cpu.is_none() || in_process { 1 } else { 2 };
         host::check_memory(spec.memory().saturating_mul(sides)).map_err(Unfit)?;
         let measure = |workload: &mut dyn work::Workload| work::measure(workload, &job.schedule, bar);
         if in_process {
@@ -89,10 +92,11 @@ impl Client<'_> {
 
         let (peer, peer_cpu) = (&mut self.peer, self.peer_cpu);
         let outcome = work::lead(spec, &self.settings, &measure, move || {
-            let reached = match (peer.take(), &options.host) {
-                (Some(reached), _) => reached,
-                (None, Some(host)) => Peer::connect(host, options.port, options.ipv6)?,
-                (None, None) => Peer::spawn(peer_cpu)?,
+            let reached = match (peer.take(), &options.host, peer_cpu) {
+                (Some(reached), ..) => reached,
+                (None, Some(host), _) => Peer::connect(host, options.port, options.ipv6)?,
+                (None, None, Some(cpu)) => Peer::spawn(cpu)?,
+                (None, None, None) => unreachable!("a rank has its peer from the start"),
             };
             Ok(&peer.insert(reached).control)
         });

@@ -9,6 +9,7 @@ mod control;
 mod host;
 mod lobby;
 mod peer;
+mod ranks;
 mod report;
 mod server;
 mod spec;
@@ -26,10 +27,12 @@ fn main() -> ExitCode {
         let options = Options::from_args()?;
         if options.peer {
             server::serve_parent(&options)
+        } else if let Some(job) = ranks::job(&options)? {
+            ranks::run(job, &options)
         } else if options.is_server() {
             server::listen(&options)
         } else {
-            client::run(&options)
+            client::run(&options, None)
         }
     })
 }

@@ -1,4 +1,4 @@
-//! The client's other side: a server, or a process of its own.
+//! The client's other side: a server, another rank, or a process of its own.
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -45,7 +45,7 @@ impl Peer {
             let stream = dial(&addresses)?;
             tune(&stream)?;
             let control = Control::new(stream);
-            control.greet().map(|()| Self { control, child: None })
+            control.greet().map(|()| control.into())
         };
         reach().with_context(|| format!("cannot reach a server at {host} port {port}"))
     }
@@ -58,6 +58,12 @@ impl Peer {
             ensure!(status.success(), "the peer process ended with {status}");
         }
         Ok(())
+    }
+}
+
+impl From<Control> for Peer {
+    fn from(control: Control) -> Self {
+        Self { control, child: None }
     }
 }
 

@@ -71,6 +71,14 @@ pub(crate) fn serve_parent(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// Serves rank 0 of this job, and leaves it to report any failure.
+pub(crate) fn serve_rank(options: &Options, settings: Settings, control: Control) {
+    let server = Server { settings, max_memory: usize::MAX, device: options.test.device.clone() };
+    if let Err(error) = server.request(&control, None).and_then(|first| server.serve(&control, first)) {
+        control.settle(error);
+    }
+}
+
 impl Server {
     fn serve(&self, control: &Control, mut next: Option<Spec>) -> Result<()> {
         while let Some(spec) = next {

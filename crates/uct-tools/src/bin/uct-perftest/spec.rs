@@ -205,6 +205,19 @@ impl Spec {
             ensure!(header <= size, "the header of {header} bytes (-H) is longer than the message of {size}");
         }
         ensure!(family != Family::Atomic || matches!(size, 4 | 8), "{test} takes -s 4 or -s 8, not {size}");
+        if family == Family::Tag {
+            ensure!(
+                self.layout.is_none(),
+                "{test} takes no layout (-D); UCT_TAG_* settings steer how it sends"
+            );
+            ensure!(self.parts.len() == 1, "{test} takes one size, not scatter-gather entries");
+            ensure!(self.header.is_none(), "{test} has no header (-H)");
+            ensure!(self.window.is_none(), "{test} takes no -W; -O limits the messages in flight");
+            ensure!(
+                test.is_stream() || self.outstanding == 1,
+                "{test} has one message in flight, and takes no -O"
+            );
+        }
         self.check_layout()
     }
 

@@ -44,7 +44,6 @@ const FLAGS: &[Flag] = &[
     option('T', Verdict::RefusedUnless(&["1"]), ONE_THREAD),
     option('M', Verdict::RefusedUnless(&["single"]), ONE_THREAD),
     option('i', Verdict::RefusedUnless(&["0"]), "scatter-gather entries lie back to back"),
-    option('P', Verdict::RefusedUnless(&["0"]), "there is no MPI mode"),
     option('K', REFUSED, "tests are set up over TCP"),
     option('g', REFUSED, NO_UCP),
     option('G', REFUSED, NO_UCP),

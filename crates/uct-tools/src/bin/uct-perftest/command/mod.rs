@@ -8,6 +8,7 @@ mod values;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser};
 use uct::ucs::settings::Size;
 
@@ -19,6 +20,7 @@ use crate::spec::{Corruption, Layout, Test, Wait};
 /// Measures the latency, message rate and bandwidth of a transport.
 ///
 /// Without HOST it is a server, which learns the test from its client. With --local it starts its own peer.
+/// Under `mpirun -n 2`, the ranks are client and server.
 #[derive(Debug, Parser)]
 #[command(name = "uct-perftest", version, disable_version_flag = true)]
 pub(crate) struct Options {
@@ -28,6 +30,9 @@ pub(crate) struct Options {
     /// Start the peer on this machine; without -t, print an overview
     #[arg(long, conflicts_with = "bind")]
     pub(crate) local: bool,
+    /// 0 ignores mpirun and srun; 1 insists on a job of two ranks [default: use a launcher's job]
+    #[arg(short = 'P', value_name = "0|1", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub(crate) mpi: Option<bool>,
     /// The server's TCP port; 0 lets a server pick one
     #[arg(short, default_value_t = 13337)]
     pub(crate) port: u16,
@@ -40,7 +45,7 @@ pub(crate) struct Options {
     /// The most memory that a client can make the server allocate
     #[arg(long, value_name = "SIZE", default_value = "1G")]
     pub(crate) max_memory: Size,
-    /// CPUs to run on, such as 0,2; with --local, one for each side [default with --local: the first two]
+    /// CPUs to run on, such as 0,2; with --local or a launcher, one for each side [default with --local: the first two]
     #[arg(short, value_parser = values::cpus)]
     pub(crate) cpus: Option<Cpus>,
     /// Run each line of FILE: a name, then test options. Several files multiply

@@ -33,7 +33,7 @@ impl TypedValueParser for TestName {
     ) -> Result<Test, clap::Error> {
         let name = text.to_string_lossy().trim().to_lowercase().replace('-', "_");
         Test::from_str(&name, true).or_else(|_| {
-            if ["ucp_", "tag_", "stream_"].iter().any(|prefix| name.starts_with(prefix)) {
+            if ["ucp_", "stream_"].iter().any(|prefix| name.starts_with(prefix)) {
                 let why = format!("{name} tests UCX's protocol layer, and has no meaning here");
                 return Err(clap::Error::raw(ErrorKind::InvalidValue, why));
             }
