@@ -66,9 +66,9 @@ impl<I: Iface> Tagged<I> {
 
     /// Waits for the event that `pick` knows, and takes it out of the queue.
     fn take_event<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> T {
-        let mut seen = self.state.events.len().saturating_sub(1);
+        let mut seen = self.state.events.rest.len().saturating_sub(1);
         self.until(|this| {
-            let events = &mut this.state.events;
+            let events = &mut this.state.events.rest;
             let unseen = std::mem::replace(&mut seen, events.len())..events.len();
             let (index, picked) =
                 unseen.into_iter().find_map(|index| Some((index, pick(&events[index])?)))?;

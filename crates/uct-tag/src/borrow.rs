@@ -65,9 +65,14 @@ impl Memory {
 
     /// Writes the next bytes of a sink that is not lent.
     #[inline]
-    pub(crate) fn fill(&mut self, bytes: Racy<'_>) {
+    pub(crate) fn fill(&mut self, mut bytes: Racy<'_>, bypasses_cache: bool) {
         assert!(matches!(self.loan, Loan::None), "a sink is streamed to or lent, never both");
-        self.local.fill(bytes);
+        if !bypasses_cache {
+            return self.local.fill(bytes);
+        }
+        self.local.write(bytes.len(), |piece| {
+            bytes = bytes.split_at(piece.stream_from(bytes)).map_or(bytes, |(_, rest)| rest);
+        });
     }
 
     /// Ends the loan, and returns whether the memory is back.

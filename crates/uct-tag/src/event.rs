@@ -1,6 +1,10 @@
 //! What [`Tagged::poll`](crate::Tagged::poll) reports.
 
-use uct::{Ep, Error, Local, Result, Token};
+use std::collections::VecDeque;
+
+use uct::{Buffer, Ep, Error, Local, Result, Token};
+
+use crate::fifo::Fifo;
 
 /// What a message says of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,5 +66,60 @@ impl Envelope {
     #[inline(always)]
     pub(crate) fn fitted(self, room: usize) -> Result<Self> {
         if self.len <= room { Ok(self) } else { Err(Error::TooLarge { size: self.len, limit: room }) }
+    }
+}
+
+/// The events that have not been polled.
+#[derive(Debug, Default)]
+pub(crate) struct Events {
+    /// The commonest kind, in short. These are all older than the rest.
+    filled: Fifo<(Token, Option<Envelope>, Option<Buffer>)>,
+    pub(crate) rest: VecDeque<Event>,
+}
+
+/// A buffer that a message was copied to.
+#[derive(Debug)]
+pub(crate) struct Filled {
+    pub(crate) token: Token,
+    pub(crate) envelope: Envelope,
+    pub(crate) buffer: Buffer,
+}
+
+impl From<Filled> for Received {
+    #[inline(always)]
+    fn from(Filled { token, envelope, buffer }: Filled) -> Self {
+        Self { token, result: envelope.fitted(buffer.len()), local: buffer.into() }
+    }
+}
+
+impl Events {
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.filled.is_empty() && self.rest.is_empty()
+    }
+
+    pub(crate) fn push(&mut self, event: Event) {
+        self.rest.push_back(event);
+    }
+
+    #[inline(always)]
+    pub(crate) fn push_filled(&mut self, token: Token, envelope: Envelope, buffer: Buffer) {
+        if self.rest.is_empty() {
+            let slot = self.filled.push();
+            (slot.0, slot.1) = (token, Some(envelope));
+            slot.2 = Some(buffer);
+        } else {
+            self.push(Event::Received(Filled { token, envelope, buffer }.into()));
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn pop(&mut self) -> Option<Event> {
+        match self.filled.pop() {
+            Some((token, envelope, buffer)) => Some(Event::Received(
+                Filled { token: *token, envelope: (*envelope)?, buffer: buffer.take()? }.into(),
+            )),
+            None => self.rest.pop_front(),
+        }
     }
 }

@@ -20,14 +20,18 @@
 mod blocking;
 mod borrow;
 mod event;
+mod fifo;
 mod matching;
 mod peer;
 mod pump;
 mod receive;
 mod rendezvous;
 pub mod settings;
+mod shortcut;
 mod state;
 mod tagged;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 mod wire;
 
 pub use borrow::Scope;

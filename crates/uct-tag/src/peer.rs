@@ -11,9 +11,10 @@ use crate::wire::{self, Control};
 #[derive(Debug)]
 pub(crate) struct Limits {
     eager_max: usize,
-    credit: Credit,
+    pub(crate) credit: Credit,
     rma_from: Option<usize>,
     pub(crate) max_posted: usize,
+    pub(crate) stream_from: usize,
 }
 
 impl Limits {
@@ -25,6 +26,7 @@ impl Limits {
                 headers: settings.get(&TAG_MAX_HEADERS).0,
             },
             rma_from: settings.get(&TAG_RMA_FROM).map(|size| size.0),
+            stream_from: uct::ucs::racy::stream_threshold(settings),
             max_posted: settings.get(&TAG_MAX_POSTED).0,
         }
     }
@@ -84,7 +86,7 @@ pub(crate) struct Peer {
     pub(crate) plan: Plan,
     /// Its hello has come.
     pub(crate) is_greeted: bool,
-    /// What we may still send, what it may, and what it is owed.
+    /// What we may still send, what it may, and what it is owed. Until its hello, all are zero.
     pub(crate) ours: Credit,
     pub(crate) theirs: Credit,
     owed: Credit,
@@ -95,6 +97,8 @@ pub(crate) struct Peer {
     pub(crate) streaming: VecDeque<usize>,
     pub(crate) awaiting: VecDeque<usize>,
     pub(crate) starting: VecDeque<usize>,
+    /// The bytes that are yet to come to those that are `awaiting`.
+    pub(crate) awaited: usize,
     /// A send gave `WouldBlock`.
     pub(crate) is_blocked: bool,
     /// It is listed to be pumped.
@@ -103,26 +107,30 @@ pub(crate) struct Peer {
 
 impl Peer {
     pub(crate) fn new(ep: Ep, limits: &Limits) -> Self {
-        let credit @ Credit { bytes, headers } = limits.credit;
+        let Credit { bytes, headers } = limits.credit;
         Self {
             ep,
             plan: Plan::default(),
             is_greeted: false,
             ours: Credit::default(),
-            theirs: credit,
+            theirs: Credit::default(),
             owed: Credit::default(),
             worth_returning: Credit { bytes: bytes.div_ceil(4).max(1), headers: headers.div_ceil(4) },
             control: [Control::new(wire::HELLO, [wire::VERSION, bytes as u64, headers as u64])].into(),
             streaming: VecDeque::new(),
             awaiting: VecDeque::new(),
             starting: VecDeque::new(),
+            awaited: 0,
             is_blocked: false,
             is_due: false,
         }
     }
 
+    pub(crate) fn lacks_credit_for(&self, len: usize) -> bool {
+        len <= self.plan.eager_max && self.ours.bytes < Credit::for_eager(len).bytes
+    }
+
     /// Counts a message that has come against its credit.
-    #[inline(always)]
     pub(crate) fn charge(&mut self, cost: Credit) -> Result<()> {
         let (bytes, headers) =
             (self.theirs.bytes.checked_sub(cost.bytes), self.theirs.headers.checked_sub(cost.headers));

@@ -9,9 +9,9 @@ use uct::ucs::racy::Racy;
 use uct::{Ep, Error, InFlight, Local, Posted, Refused, Region, Result, Rights, Rkey, Token, Tx};
 
 use crate::borrow::Memory;
-use crate::peer::Credit;
+use crate::peer::{Credit, Peer};
 use crate::state::State;
-use crate::wire::{self, Control, Place};
+use crate::wire::{self, Control, Offer, Place};
 use crate::{Envelope, Event, Received, Sent};
 
 const UNASKED: Error = Error::Protocol("it answered what was not asked");
@@ -43,6 +43,8 @@ pub(crate) struct Transfer {
     pub(crate) theirs: Place,
     /// The offer of this send had a key.
     is_keyed: bool,
+    /// So much is being received at once that this would only push other bytes out of the cache.
+    bypasses_cache: bool,
     pub(crate) rkey: Option<Rkey>,
     result: Result<()>,
 }
@@ -59,6 +61,7 @@ impl Transfer {
             their_id: 0,
             theirs: Place::default(),
             is_keyed: false,
+            bypasses_cache: false,
             rkey: None,
             result: Ok(()),
         }
@@ -111,15 +114,8 @@ impl State {
     }
 
     /// Starts to receive a message that was offered.
-    pub(crate) fn accept(
-        &mut self,
-        envelope: Envelope,
-        their_id: u64,
-        source: Place,
-        sink: Local,
-        token: Token,
-    ) {
-        let ep = envelope.from;
+    pub(crate) fn accept(&mut self, envelope: Envelope, offer: Offer, sink: Local, token: Token) {
+        let (ep, Offer { id: their_id, source }) = (envelope.from, offer);
         self.refund(ep, Credit::HEADER);
         self.make_due(ep);
         let (peer, sink) = match (self.peers.get(ep), InFlight::new(sink, true, usize::MAX)) {
@@ -149,6 +145,8 @@ impl State {
         } else if len > 0 {
             transfer.waits = Waits::STREAM;
             peer.awaiting.push_back(id);
+            peer.awaited = peer.awaited.saturating_add(len);
+            transfer.bypasses_cache = peer.awaited >= self.limits.stream_from;
         }
         let clear = Control::new(wire::CLEAR, [their_id, id as u64, split as u64, len as u64]);
         peer.control.push_back(clear.with_key(key));
@@ -164,7 +162,7 @@ impl State {
     }
 
     fn refuse(&mut self, Refused { error, local }: Refused, token: Token) {
-        self.events.push_back(Event::Received(Received { token, result: Err(error), local }));
+        self.events.push(Event::Received(Received { token, result: Err(error), local }));
     }
 
     /// The transfer that a peer names, which no longer `waits` for this.
@@ -202,11 +200,12 @@ impl State {
     }
 
     pub(crate) fn streamed(&mut self, ep: Ep, bytes: Racy<'_>) -> Result<()> {
-        let awaiting = &mut self.peers.get(ep).ok_or(UNASKED)?.awaiting;
+        let Peer { awaiting, awaited, .. } = self.peers.get(ep).ok_or(UNASKED)?;
         let id = *awaiting.front().ok_or(UNASKED)?;
         let transfer =
             Some(&mut self.transfers[id]).filter(|it| bytes.len() <= it.range.len()).ok_or(UNASKED)?;
-        transfer.memory.fill(bytes);
+        transfer.memory.fill(bytes, transfer.bypasses_cache);
+        *awaited = awaited.saturating_sub(bytes.len());
         transfer.range.start += bytes.len();
         if transfer.range.is_empty() {
             transfer.waits -= Waits::STREAM;
@@ -256,7 +255,7 @@ impl State {
         if self.transfers[id].waits.is_empty() {
             let mut transfer = self.transfers.remove(id);
             if transfer.memory.recall() {
-                self.events.push_back(transfer.event())
+                self.events.push(transfer.event())
             } else {
                 self.returning.push(transfer)
             }
@@ -265,6 +264,7 @@ impl State {
 
     pub(crate) fn collect_returned(&mut self) {
         self.events
+            .rest
             .extend(self.returning.extract_if(.., |transfer| transfer.memory.recall()).map(Transfer::event));
     }
 }

@@ -4,12 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use slab::Slab;
-use uct::{Domain, Ep, Error, Result, Settings, Tx};
+use uct::ucs::racy::Racy;
+use uct::{Domain, Ep, Error, Limit, Local, Message, Result, Settings, Token, Tx};
 
-use crate::matching::{Posted, Receive, Unexpected};
+use crate::event::Events;
+use crate::matching::{Posted, Unexpected};
 use crate::peer::{Credit, Limits, Peers, Plan};
 use crate::rendezvous::Transfer;
-use crate::{Event, Received};
+use crate::{Event, Filter, Received, wire};
+
+static POSTED: Limit = Limit { what: "posted receives", raise: "UCT_TAG_MAX_POSTED" };
 
 #[derive(Debug)]
 pub(crate) struct State {
@@ -23,7 +27,7 @@ pub(crate) struct State {
     pub(crate) returning: Vec<Transfer>,
     /// The endpoints that may have something to send.
     pub(crate) due: VecDeque<Ep>,
-    pub(crate) events: VecDeque<Event>,
+    pub(crate) events: Events,
 }
 
 impl State {
@@ -37,19 +41,26 @@ impl State {
             transfers: Slab::new(),
             returning: Vec::new(),
             due: VecDeque::new(),
-            events: VecDeque::new(),
+            events: Events::default(),
         }
     }
 
     #[inline(always)]
     pub(crate) fn handle(&mut self, tx: &mut impl Tx, event: uct::Event<'_>) {
         match event {
-            uct::Event::Message(message) => {
-                if let Err(error) = self.receive(message) {
-                    self.expel(tx, message.ep, error);
+            uct::Event::Message(Message { ep, id, payload, .. }) => {
+                if id != wire::EAGER || self.arrive_quickly(ep, payload.into()).is_none() {
+                    self.handle_message(tx, ep, id, payload.into());
                 }
             }
             event => self.handle_other(tx, event),
+        }
+    }
+
+    #[inline(never)]
+    fn handle_message(&mut self, tx: &mut impl Tx, ep: Ep, id: u8, payload: Racy<'_>) {
+        if let Err(error) = self.receive(ep, id, payload) {
+            self.expel(tx, ep, error);
         }
     }
 
@@ -72,6 +83,18 @@ impl State {
         }
     }
 
+    /// Whether a receive with `filter` may wait for a message.
+    #[inline(always)]
+    pub(crate) fn check_posting(&mut self, filter: Filter) -> Result<()> {
+        if filter.from.is_some_and(|ep| self.peers.get(ep).is_none()) {
+            Err(Error::StaleEp)
+        } else if self.posted.len() >= self.limits.max_posted {
+            Err(Error::Limit { limit: &POSTED, value: self.limits.max_posted as u64 })
+        } else {
+            Ok(())
+        }
+    }
+
     pub(crate) fn make_due(&mut self, ep: Ep) {
         if self.peers.get(ep).is_some_and(|peer| !std::mem::replace(&mut peer.is_due, true)) {
             self.due.push_back(ep);
@@ -80,7 +103,7 @@ impl State {
 
     pub(crate) fn unblock(&mut self, ep: Ep) {
         if self.peers.get(ep).is_some_and(|peer| std::mem::take(&mut peer.is_blocked)) {
-            self.events.push_back(Event::Writable(ep));
+            self.events.push(Event::Writable(ep));
         }
     }
 
@@ -113,15 +136,13 @@ impl State {
         }
         let error = outcome.err().unwrap_or(Error::Closed);
         self.abandon_transfers(ep, error);
-        let doomed = self.posted.take_all(|filter, _| filter.from == Some(ep));
+        let doomed = self.posted.take_all_from(ep);
         self.fail_receives(doomed, error);
-        self.events.push_back(outcome.map_or_else(|error| Event::Failed(ep, error), |()| Event::Closed(ep)));
+        self.events.push(outcome.map_or_else(|error| Event::Failed(ep, error), |()| Event::Closed(ep)));
     }
 
-    pub(crate) fn fail_receives(&mut self, receives: Vec<Receive>, error: Error) {
-        let failed = |Receive { token, sink, .. }| {
-            Event::Received(Received { token, result: Err(error), local: sink })
-        };
-        self.events.extend(receives.into_iter().map(failed));
+    pub(crate) fn fail_receives(&mut self, receives: Vec<(Token, Local)>, error: Error) {
+        let failed = |(token, sink)| Event::Received(Received { token, result: Err(error), local: sink });
+        self.events.rest.extend(receives.into_iter().map(failed));
     }
 }

@@ -3,15 +3,13 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use uct::{Ep, Error, Iface, InFlight, Limit, Local, Packer, Posted, Refused, Result, Settings, Token};
+use uct::{Ep, Error, Iface, InFlight, Local, Packer, Posted, Refused, Result, Settings, Token};
 
 use crate::matching::{Arrival, Body};
 use crate::peer::Credit;
 use crate::receive::deliver;
 use crate::state::State;
 use crate::{Envelope, Event, Filter, Received, Ticket, wire};
-
-static POSTED: Limit = Limit { what: "posted receives", raise: "UCT_TAG_MAX_POSTED" };
 
 /// Tagged messaging on one iface, all of whose peers use it too.
 ///
@@ -101,17 +99,21 @@ impl<I: Iface> Tagged<I> {
         source: impl Into<Local>,
         token: Token,
     ) -> Result<Posted, Refused> {
-        let source = source.into();
-        if let Local::Buffer(bytes) = &source
-            && let Some(sent) = self.send_eager(ep, tag, bytes.len(), |packer| packer.push(bytes))
-        {
-            return match sent {
-                Ok(()) => Ok(Posted::Done(source)),
-                Err(error) => Err(self.note_refusal(ep, Refused { error, local: source })),
-            };
-        }
+        let source = match source.into() {
+            Local::Buffer(bytes) => match self.send_eager(
+                ep,
+                tag,
+                bytes.len(),
+                #[inline(always)]
+                |packer| packer.push(&bytes),
+            ) {
+                Some(Ok(())) => return Ok(Posted::Done(bytes.into())),
+                _ => bytes.into(),
+            },
+            spans => spans,
+        };
         self.post_send(ep, tag, source, token, Mode::Standard)
-            .map_err(|refused| self.note_refusal(ep, refused))
+            .inspect_err(|it| self.note_refusal(ep, it.error))
     }
 
     /// As [`send`](Self::send), but it finishes only after a receive has taken the message.
@@ -127,16 +129,15 @@ impl<I: Iface> Tagged<I> {
         token: Token,
     ) -> Result<Posted, Refused> {
         self.post_send(ep, tag, source.into(), token, Mode::Synchronous)
-            .map_err(|refused| self.note_refusal(ep, refused))
+            .inspect_err(|it| self.note_refusal(ep, it.error))
     }
 
     /// Blocking calls leave this out, so that they add no events which nobody takes.
     #[cold]
-    fn note_refusal(&mut self, ep: Ep, refused: Refused) -> Refused {
+    fn note_refusal(&mut self, ep: Ep, error: Error) {
         if let Some(peer) = self.state.peers.get(ep) {
-            peer.is_blocked |= refused.error == Error::WouldBlock;
+            peer.is_blocked |= error == Error::WouldBlock;
         }
-        refused
     }
 
     /// Gives `None` if the message may not go at once.
@@ -151,10 +152,16 @@ impl<I: Iface> Tagged<I> {
         let peer =
             self.state.peers.get(ep).filter(|peer| len <= peer.plan.eager_max && peer.control.is_empty())?;
         let left = peer.ours.bytes.checked_sub(Credit::for_eager(len).bytes)?;
-        let sent = self.iface.am_bcopy(ep, wire::EAGER, 8 + len, |packer| {
-            packer.push(&tag.to_le_bytes());
-            pack(packer);
-        });
+        let sent = self.iface.am_bcopy(
+            ep,
+            wire::EAGER,
+            8 + len,
+            #[inline(always)]
+            |packer| {
+                packer.push(&tag.to_le_bytes());
+                pack(packer);
+            },
+        );
         Some(sent.map(|()| peer.ours.bytes = left))
     }
 
@@ -169,7 +176,12 @@ impl<I: Iface> Tagged<I> {
     ) -> Result<Posted, Refused> {
         let shared = self.state.shared_place(ep, &source);
         let mut source = InFlight::new(source, false, usize::MAX)?;
-        let (len, control) = (source.left(), self.state.send_control(&mut self.iface, ep));
+        let len = source.left();
+        if self.state.peers.get(ep).is_some_and(|peer| peer.is_greeted && peer.lacks_credit_for(len)) {
+            // More may have come. A sender need not have progressed since its first message.
+            self.progress();
+        }
+        let control = self.state.send_control(&mut self.iface, ep);
         let pack = |packer: &mut Packer<'_>| source.read(len, |piece| packer.push_from(piece));
         let eager = if mode == Mode::Standard { self.send_eager(ep, tag, len, pack) } else { None };
         let has_header = self.state.peers.get(ep).is_some_and(|peer| peer.ours.headers > 0);
@@ -189,37 +201,57 @@ impl<I: Iface> Tagged<I> {
     #[inline(always)]
     #[doc(alias = "ucp_tag_recv_nbx", alias = "MPI_Irecv")]
     pub fn recv(&mut self, filter: Filter, sink: impl Into<Local>, token: Token) -> Result<Receipt, Refused> {
-        let (state, mut sink) = (&mut self.state, sink.into());
-        if !matches!(sink, Local::Buffer(_)) {
-            sink = InFlight::new(sink, true, usize::MAX)?.finish();
-        }
-        let Some(Arrival { envelope, body }) = state.unexpected.take(filter) else {
-            let error = if filter.from.is_some_and(|ep| state.peers.get(ep).is_none()) {
-                Error::StaleEp
-            } else if state.posted.len() >= state.limits.max_posted {
-                Error::Limit { limit: &POSTED, value: state.limits.max_posted as u64 }
-            } else {
-                return Ok(Receipt::Posted(state.posted.push(filter, token, sink)));
-            };
-            return Err(Refused { error, local: sink });
+        let sink = match sink.into() {
+            Local::Buffer(buffer) => match self.state.recv_quickly(filter, buffer, token) {
+                Ok(receipt) => return Ok(receipt),
+                Err(buffer) => buffer.into(),
+            },
+            spans => spans,
         };
-        let bytes = match &body {
-            Body::Short(bytes) => &bytes[..envelope.len],
-            Body::Long(bytes) => bytes,
-            Body::Offer { .. } => return Ok(self.accept(envelope, body, sink, token)),
-        };
-        state.refund(envelope.from, Credit::for_eager(envelope.len));
-        Ok(Receipt::Done(deliver(envelope, bytes.into(), sink, token)))
+        self.post_recv(filter.bits(), filter.from, sink, token)
     }
 
+    /// It takes the filter in parts, since a whole one would be kept in memory on the quick path too.
     #[inline(never)]
-    fn accept(&mut self, envelope: Envelope, body: Body, sink: Local, token: Token) -> Receipt {
-        if let Body::Offer { id, source } = body {
-            self.state.accept(envelope, id, *source, sink, token);
-            // After a refusal, progress sends it.
-            let _ = self.state.send_control(&mut self.iface, envelope.from);
+    fn post_recv(
+        &mut self,
+        (tag, mask): (u64, u64),
+        from: Option<Ep>,
+        sink: Local,
+        token: Token,
+    ) -> Result<Receipt, Refused> {
+        let filter = from.into_iter().fold(Filter::masked(tag, mask), Filter::from);
+        let sink = InFlight::new(sink, true, usize::MAX)?.finish();
+        if let Some((envelope, arrival)) = self.state.unexpected.take(filter) {
+            let arrival = std::mem::take(arrival);
+            return Ok(self.claim(envelope, arrival, sink, token));
         }
-        Receipt::Matched
+        match self.state.check_posting(filter) {
+            Ok(()) => Ok(Receipt::Posted(self.state.posted.push(filter, token, sink))),
+            Err(error) => Err(Refused { error, local: sink }),
+        }
+    }
+
+    /// Gives a message that was waiting to its receive.
+    pub(crate) fn claim(
+        &mut self,
+        envelope: Envelope,
+        arrival: Arrival,
+        sink: Local,
+        token: Token,
+    ) -> Receipt {
+        let bytes = match arrival.body {
+            Body::Short => arrival.short(envelope.len).unwrap_or_default(),
+            Body::Long(ref bytes) => bytes,
+            Body::Offer(offer) => {
+                self.state.accept(envelope, *offer, sink, token);
+                // After a refusal, progress sends it.
+                let _ = self.state.send_control(&mut self.iface, envelope.from);
+                return Receipt::Matched;
+            }
+        };
+        self.state.refund(envelope.from, Credit::for_eager(envelope.len));
+        Receipt::Done(deliver(envelope, bytes.into(), sink, token))
     }
 
     /// The message that a receive with `filter` would get now. It does not progress.
@@ -231,7 +263,7 @@ impl<I: Iface> Tagged<I> {
     /// Takes a receive back, with its memory, unless it has found its message.
     #[doc(alias = "ucp_request_cancel", alias = "MPI_Cancel")]
     pub fn cancel(&mut self, ticket: Ticket) -> Option<Local> {
-        self.state.posted.cancel(ticket).map(|receive| receive.sink)
+        self.state.posted.cancel(ticket).map(|(_, sink)| sink)
     }
 
     /// Frees the messages that an endpoint left behind when it ended. It does nothing while `ep` is up.
@@ -242,7 +274,7 @@ impl<I: Iface> Tagged<I> {
     }
 
     pub(crate) fn drop_orphaned_receives(&mut self) {
-        let orphans = self.state.posted.take_all(|_, sink| sink.is_gone());
+        let orphans = self.state.posted.take_orphans();
         self.state.fail_receives(orphans, Error::RegionGone);
     }
 
@@ -252,7 +284,7 @@ impl<I: Iface> Tagged<I> {
         if self.state.events.is_empty() {
             self.progress();
         }
-        self.state.events.pop_front()
+        self.state.events.pop()
     }
 
     /// Does the work that is due, and leaves its events for [`poll`](Self::poll). Returns zero if there was none.

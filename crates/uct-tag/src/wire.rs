@@ -1,6 +1,7 @@
 //! The active messages of the protocol. Each starts with a few little-endian 64-bit words.
 
-use uct::{Error, Payload, Result};
+use uct::ucs::racy::Racy;
+use uct::{Error, Result};
 
 pub(crate) const VERSION: u64 = u64::from_le_bytes(*b"UCTTAG\x01\0");
 
@@ -33,6 +34,13 @@ pub(crate) struct Place {
     pub(crate) offset: u64,
 }
 
+/// A message whose bytes are still with its sender.
+#[derive(Debug)]
+pub(crate) struct Offer {
+    pub(crate) id: u64,
+    pub(crate) source: Place,
+}
+
 /// A message that no credit holds up.
 #[derive(Debug)]
 pub(crate) struct Control {
@@ -59,14 +67,18 @@ impl Control {
 
 /// Copies the words out of a message, and returns the rest too.
 #[inline(always)]
-pub(crate) fn parse<const N: usize>(payload: Payload<'_>) -> Result<([u64; N], Payload<'_>)> {
-    let (head, rest) = payload.split_at(8 * N).ok_or(Error::Protocol("a tagged message is too short"))?;
+pub(crate) fn words<const N: usize>(payload: Racy<'_>) -> Option<([u64; N], Racy<'_>)> {
+    let (head, rest) = payload.split_at(8 * N)?;
     let mut words = [[0; 8]; N];
     head.copy_to(words.as_flattened_mut());
-    Ok((words.map(u64::from_le_bytes), rest))
+    Some((words.map(u64::from_le_bytes), rest))
 }
 
-pub(crate) fn key(payload: Payload<'_>) -> Result<Vec<u8>> {
+pub(crate) fn parse<const N: usize>(payload: Racy<'_>) -> Result<([u64; N], Racy<'_>)> {
+    words(payload).ok_or(Error::Protocol("a tagged message is too short"))
+}
+
+pub(crate) fn key(payload: Racy<'_>) -> Result<Vec<u8>> {
     if payload.len() <= MAX_KEY { Ok(payload.to_vec()) } else { Err(Error::Protocol("a key is too long")) }
 }
 

@@ -121,6 +121,13 @@ impl Producer {
             cold_path();
             padding = payload.wrapping_neg() % LINE;
             payload += padding;
+        } else if self.expected {
+            // An answer that the like of it could not follow on its cache line ends that line. The next would
+            // straddle two, which the consumer fetches one after the other.
+            let rest = (payload + whole_words(max_len)).wrapping_neg() % LINE;
+            if rest < Header::LEN + max_len {
+                (padding, payload) = (rest, payload + rest);
+            }
         }
         let unless_published = ResetOnDrop(&mut self.zeroed);
         let len = fill(segment.bytes(payload, max_len))?.min(max_len);

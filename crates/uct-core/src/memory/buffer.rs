@@ -41,6 +41,13 @@ impl Buffer {
         Self(Box::new(Inner { registrations: Registrations::default(), storage, len }))
     }
 
+    /// The number of bytes that it derefs to.
+    #[inline(always)]
+    #[expect(clippy::len_without_is_empty, reason = "the slice has that")]
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
     /// The most that [`set_len`](Self::set_len) takes.
     pub fn capacity(&self) -> usize {
         self.all().len()
@@ -84,7 +91,7 @@ impl Buffer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn all(&self) -> &[u8] {
         match &self.0.storage {
             Storage::Allocation(allocation) => allocation,
@@ -110,14 +117,14 @@ impl From<Allocation> for Buffer {
 impl Deref for Buffer {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
         &self.all()[..self.0.len]
     }
 }
 
 impl DerefMut for Buffer {
-    #[inline]
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         let Inner { storage, len, .. } = &mut *self.0;
         match storage {

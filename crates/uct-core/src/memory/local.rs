@@ -22,6 +22,7 @@ pub enum Local {
 
 impl Local {
     /// The buffer, if that is what it is.
+    #[inline]
     pub fn into_buffer(self) -> Option<Buffer> {
         match self {
             Self::Buffer(buffer) => Some(buffer),
@@ -49,6 +50,7 @@ impl Local {
 }
 
 impl From<Buffer> for Local {
+    #[inline]
     fn from(buffer: Buffer) -> Self {
         Self::Buffer(buffer)
     }

@@ -6,9 +6,9 @@
 mod posted;
 mod unexpected;
 
-pub(crate) use posted::{Posted, Receive};
+pub(crate) use posted::Posted;
 use uct::Ep;
-pub(crate) use unexpected::{Arrival, Body, Unexpected};
+pub(crate) use unexpected::{Arrival, Body, SHORT, Unexpected};
 
 /// The messages that a receive or a probe is for.
 ///
@@ -18,7 +18,7 @@ pub(crate) use unexpected::{Arrival, Body, Unexpected};
 /// let replies = Filter::masked(1 << 63, 1 << 63); // any tag with the top bit set
 /// assert_ne!(replies, Filter::tag(1 << 63));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Filter {
     tag: u64,
@@ -27,7 +27,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Every message.
+    /// Every message, as the default is.
     pub const ANY: Self = Self::masked(0, 0);
 
     /// Those with this tag, from any peer.
@@ -49,24 +49,29 @@ impl Filter {
     }
 
     #[inline(always)]
-    fn fits(self, from: Ep, tag: u64) -> bool {
+    pub(crate) fn bits(self) -> (u64, u64) {
+        (self.tag, self.mask)
+    }
+
+    #[inline(always)]
+    pub(crate) fn fits(self, from: Ep, tag: u64) -> bool {
         tag & self.mask == self.tag && self.from.is_none_or(|ep| ep == from)
     }
 
-    fn shape(self) -> Shape {
+    pub(crate) fn shape(self) -> Shape {
         Shape { mask: self.mask, names_peer: self.from.is_some() }
     }
 }
 
 /// What a filter looks at. Of all the filters of one shape, a message fits exactly one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Shape {
+pub(crate) struct Shape {
     mask: u64,
     names_peer: bool,
 }
 
 impl Shape {
-    fn filter_for(self, from: Ep, tag: u64) -> Filter {
+    pub(crate) fn filter_for(self, from: Ep, tag: u64) -> Filter {
         Filter { tag: tag & self.mask, mask: self.mask, from: self.names_peer.then_some(from) }
     }
 }

@@ -4,15 +4,19 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
-use uct::{Ep, Local, Token};
+use slab::Slab;
+use uct::{Buffer, Ep, Local, Token};
 
 use super::{Filter, Shape, Ticket};
+use crate::fifo::Fifo;
 
-#[derive(Debug)]
-pub(crate) struct Receive {
-    pub(crate) token: Token,
-    pub(crate) sink: Local,
+#[derive(Debug, Default)]
+struct Receive {
+    token: Token,
     number: u64,
+    buffer: Option<Buffer>,
+    /// Without a buffer, the place of its memory in [`Posted::spans`].
+    spans: usize,
 }
 
 /// The receives with one filter, oldest first. A lone one takes no allocation.
@@ -25,11 +29,12 @@ struct Line {
 #[derive(Debug, Default)]
 pub(crate) struct Posted {
     /// These are all newer than those in `lines`.
-    fresh: VecDeque<(Filter, Receive)>,
+    fresh: Fifo<(Filter, Receive)>,
     lines: HashMap<Filter, Line>,
     /// How many lines have each shape. A message looks up one line for each.
     shapes: Vec<(Shape, usize)>,
     in_lines: usize,
+    spans: Slab<(Ticket, Local)>,
     next_number: u64,
 }
 
@@ -44,31 +49,64 @@ impl Posted {
         self.fresh.len() + self.in_lines
     }
 
-    #[inline(always)]
     pub(crate) fn push(&mut self, filter: Filter, token: Token, sink: Local) -> Ticket {
-        let number = self.next_number;
-        self.next_number += 1;
-        self.fresh.push_back((filter, Receive { token, sink, number }));
-        Ticket { filter, number }
+        match sink {
+            Local::Buffer(buffer) => self.push_buffer(filter, token, buffer),
+            spans => {
+                let place = self.spans.insert((Ticket { filter, number: self.next_number }, spans));
+                let (ticket, receive) = self.add(filter, token);
+                receive.spans = place;
+                ticket
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn push_buffer(&mut self, filter: Filter, token: Token, buffer: Buffer) -> Ticket {
+        let (ticket, receive) = self.add(filter, token);
+        receive.buffer = Some(buffer);
+        ticket
+    }
+
+    #[inline(always)]
+    fn add(&mut self, filter: Filter, token: Token) -> (Ticket, &mut Receive) {
+        let (number, (place, receive)) = (self.next_number, self.fresh.push());
+        (*place, receive.token, receive.number, self.next_number) = (filter, token, number, number + 1);
+        (Ticket { filter, number }, receive)
+    }
+
+    fn redeem(&mut self, Receive { token, buffer, spans, .. }: Receive) -> (Token, Local) {
+        (token, buffer.map_or_else(|| self.spans.remove(spans).1, Local::from))
+    }
+
+    /// Takes the oldest of all, if it has a buffer and a message fits it.
+    #[inline(always)]
+    pub(crate) fn take_oldest_buffer(&mut self, from: Ep, tag: u64) -> Option<(Token, Buffer)> {
+        let (filter, receive) = self.fresh.front()?;
+        if self.in_lines > 0 || !filter.fits(from, tag) {
+            return None;
+        }
+        let taken = (receive.token, receive.buffer.take()?);
+        self.fresh.pop();
+        Some(taken)
     }
 
     /// Takes the oldest that a message fits.
-    #[inline(always)]
-    pub(crate) fn take(&mut self, from: Ep, tag: u64) -> Option<Receive> {
-        if self.in_lines == 0 && self.fresh.front()?.0.fits(from, tag) {
-            return self.fresh.pop_front().map(|(_, receive)| receive);
-        }
-        self.search(from, tag)
+    pub(crate) fn take(&mut self, from: Ep, tag: u64) -> Option<(Token, Local)> {
+        self.search(from, tag).map(|receive| self.redeem(receive))
     }
 
-    #[inline(never)]
+    fn pop_fresh(&mut self) -> Option<(Filter, Receive)> {
+        self.fresh.pop().map(std::mem::take)
+    }
+
     fn search(&mut self, from: Ep, tag: u64) -> Option<Receive> {
         let filters = self.shapes.iter().map(|(shape, _)| shape.filter_for(from, tag));
         let firsts = filters.filter_map(|filter| Some((self.lines.get(&filter)?.first.number, filter)));
         if let Some((number, filter)) = firsts.min_by_key(|&(number, _)| number) {
             return self.take_from_line(Ticket { filter, number });
         }
-        while let Some((filter, receive)) = self.fresh.pop_front() {
+        while let Some((filter, receive)) = self.pop_fresh() {
             if filter.fits(from, tag) {
                 return Some(receive);
             }
@@ -109,23 +147,34 @@ impl Posted {
         Some(receive)
     }
 
-    pub(crate) fn cancel(&mut self, ticket: Ticket) -> Option<Receive> {
-        while let Some((filter, receive)) = self.fresh.pop_front() {
+    fn index_all(&mut self) {
+        while let Some((filter, receive)) = self.pop_fresh() {
             self.index(filter, receive);
         }
-        self.take_from_line(ticket)
     }
 
-    /// Takes all that are `doomed`, oldest first.
-    pub(crate) fn take_all(&mut self, doomed: impl Fn(Filter, &Local) -> bool) -> Vec<Receive> {
-        let in_lines = self.lines.iter().flat_map(|(filter, line)| {
-            [&line.first].into_iter().chain(&line.rest).map(move |receive| (filter, receive))
+    pub(crate) fn cancel(&mut self, ticket: Ticket) -> Option<(Token, Local)> {
+        self.index_all();
+        self.take_from_line(ticket).map(|receive| self.redeem(receive))
+    }
+
+    /// Takes all that name `ep`, oldest first.
+    pub(crate) fn take_all_from(&mut self, ep: Ep) -> Vec<(Token, Local)> {
+        self.index_all();
+        let lines = self.lines.iter().filter(|(filter, _)| filter.from == Some(ep));
+        let tickets = lines.flat_map(|(&filter, Line { first, rest })| {
+            [first].into_iter().chain(rest).map(move |receive| Ticket { filter, number: receive.number })
         });
-        let all = in_lines.chain(self.fresh.iter().map(|(filter, receive)| (filter, receive)));
-        let mut tickets: Vec<_> = all
-            .filter(|&(&filter, receive)| doomed(filter, &receive.sink))
-            .map(|(&filter, receive)| Ticket { filter, number: receive.number })
-            .collect();
+        self.cancel_all(tickets.collect())
+    }
+
+    /// Takes all whose memory was lent and has been taken back, oldest first.
+    pub(crate) fn take_orphans(&mut self) -> Vec<(Token, Local)> {
+        let orphans = self.spans.iter().filter(|(_, (_, sink))| sink.is_gone());
+        self.cancel_all(orphans.map(|(_, (ticket, _))| *ticket).collect())
+    }
+
+    fn cancel_all(&mut self, mut tickets: Vec<Ticket>) -> Vec<(Token, Local)> {
         tickets.sort_unstable_by_key(|ticket| ticket.number);
         tickets.into_iter().filter_map(|ticket| self.cancel(ticket)).collect()
     }

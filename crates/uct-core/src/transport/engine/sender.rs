@@ -215,10 +215,20 @@ impl<L: Link> Core<L> {
             && let Some(conn) = &mut endpoint.conn
         {
             let len = wire::len(header) + max_len;
-            match self
-                .link
-                .send(conn, tag, len, |room| wire::frame(room, header, |rest| Packer::fill(rest, pack)))
-            {
+            match self.link.send(
+                conn,
+                tag,
+                len,
+                #[inline(always)]
+                |room| {
+                    wire::frame(
+                        room,
+                        header,
+                        #[inline(always)]
+                        |rest| Packer::fill(rest, pack),
+                    )
+                },
+            ) {
                 Ok(()) if L::DELIVERS_ON_SEND && header.is_empty() => {}
                 Ok(()) => endpoint.unsynced = true,
                 Err(error) => return Err(self.link_refused(ep, error)),

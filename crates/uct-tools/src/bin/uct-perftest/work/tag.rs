@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use uct::{Buffer, Ep, Error, Local, Posted, Settings, Transport};
+use uct::{Buffer, Ep, Error, Local, Posted, Refused, Settings, Transport};
 use uct_tag::{Event, Filter, Receipt, Received, Tagged};
 
 use super::Role;
@@ -20,7 +20,7 @@ const SIGNAL: u64 = 8;
 
 /// Buffers that take turns. One that is in flight is missing.
 struct Slots {
-    buffers: Vec<Option<Local>>,
+    buffers: Vec<Option<Buffer>>,
     next: usize,
     /// The operations that were started, and the number of the last in each slot.
     count: u64,
@@ -32,7 +32,7 @@ impl Slots {
         let buffer = |_| {
             let mut buffer = Buffer::from(private(len)?);
             buffer.set_len(len)?;
-            Ok(Some(buffer.into()))
+            Ok(Some(buffer))
         };
         Ok(Self {
             buffers: (0..count).map(buffer).collect::<Result<_>>()?,
@@ -43,17 +43,21 @@ impl Slots {
     }
 
     #[inline(always)]
-    fn take(&mut self) -> Option<(usize, Local)> {
+    fn take(&mut self) -> Option<(usize, Buffer)> {
         let (slot, local) = (self.next, self.buffers[self.next].take()?);
         self.next = if slot + 1 == self.buffers.len() { 0 } else { slot + 1 };
         Some((slot, local))
     }
 
     #[inline(always)]
-    fn put_back(&mut self, slot: usize, local: Local) {
-        // The slot is empty, which spares the code that would drop a buffer.
-        std::mem::forget(self.buffers[slot].replace(local));
+    fn put_back(&mut self, slot: usize, buffer: Buffer) {
+        self.buffers[slot] = Some(buffer);
     }
+}
+
+#[inline(always)]
+fn buffer(local: Local) -> Buffer {
+    local.into_buffer().expect("only buffers were posted")
 }
 
 pub(super) struct TagBench<'a, T> {
@@ -177,11 +181,8 @@ impl<'a, T: Transport> TagBench<'a, T> {
                 None => self.step::<GENERAL>()?,
             }
         };
-        if GENERAL
-            && self.spec.verify
-            && let Local::Buffer(bytes) = &mut source
-        {
-            self.pattern.fill(self.sources.count, bytes);
+        if GENERAL && self.spec.verify {
+            self.pattern.fill(self.sources.count, &mut source);
             self.sources.count += 1;
         }
         loop {
@@ -192,10 +193,10 @@ impl<'a, T: Transport> TagBench<'a, T> {
                 _ => self.tagged.send(self.ep, DATA, source, slot as u64),
             };
             match posted {
-                Ok(Posted::Done(source)) => self.sources.put_back(slot, source),
-                Ok(Posted::Pending) => self.in_flight += 1,
+                Ok(Posted::Done(Local::Buffer(source))) => self.sources.put_back(slot, source),
+                Ok(_) => self.in_flight += 1,
                 Err(refused) if refused.error == Error::WouldBlock => {
-                    source = refused.local;
+                    source = buffer(refused.local);
                     self.step::<GENERAL>()?;
                     continue;
                 }
@@ -216,31 +217,25 @@ impl<'a, T: Transport> TagBench<'a, T> {
         if GENERAL {
             (self.sinks.numbers[slot], self.sinks.count) = (self.sinks.count, self.sinks.count + 1);
         }
-        match self
-            .tagged
-            .recv(Filter::tag(DATA), sink, slot as u64)
-            .map_err(|refused| explain(refused.error))?
-        {
-            Receipt::Done(received) => return self.received::<GENERAL>(received),
-            _ => self.in_flight += 1,
+        match self.tagged.recv(Filter::tag(DATA), sink, slot as u64) {
+            Ok(Receipt::Done(Received { result: Ok(message), local: Local::Buffer(sink), .. })) => {
+                return self.received::<GENERAL>(slot, message.len, sink);
+            }
+            Ok(Receipt::Done(Received { result: Err(error), .. })) | Err(Refused { error, .. }) => {
+                return Err(explain(error));
+            }
+            Ok(_) => self.in_flight += 1,
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn received<const GENERAL: bool>(
-        &mut self,
-        Received { token, result, local, .. }: Received,
-    ) -> Result<()> {
-        let (slot, len) = (token as usize, result.map_err(explain)?.len);
+    fn received<const GENERAL: bool>(&mut self, slot: usize, len: usize, sink: Buffer) -> Result<()> {
         ensure!(len == self.size, "a message has {len} bytes, not {}", self.size);
-        if GENERAL
-            && self.spec.verify
-            && let Local::Buffer(bytes) = &local
-        {
-            self.pattern.check(self.sinks.numbers[slot], bytes)?;
+        if GENERAL && self.spec.verify {
+            self.pattern.check(self.sinks.numbers[slot], &sink)?;
         }
-        self.sinks.put_back(slot, local);
+        self.sinks.put_back(slot, sink);
         Ok(())
     }
 
@@ -256,9 +251,14 @@ impl<'a, T: Transport> TagBench<'a, T> {
     #[inline(always)]
     fn step<const GENERAL: bool>(&mut self) -> Result<()> {
         match self.tagged.poll() {
-            Some(Event::Received(received)) => {
+            Some(Event::Received(Received {
+                token,
+                result: Ok(message),
+                local: Local::Buffer(sink),
+                ..
+            })) => {
                 self.in_flight -= 1;
-                self.received::<GENERAL>(received)
+                self.received::<GENERAL>(token as usize, message.len, sink)
             }
             Some(other) => self.act_on(other),
             None if self.sleeps => self.tagged.wait(None).map(drop).map_err(explain),
@@ -274,9 +274,10 @@ impl<'a, T: Transport> TagBench<'a, T> {
         match event {
             Event::Sent(sent) => {
                 self.in_flight -= 1;
-                self.sources.put_back(sent.token as usize, sent.local);
+                self.sources.put_back(sent.token as usize, buffer(sent.local));
                 sent.result.map_err(explain)
             }
+            Event::Received(received) => received.result.map(drop).map_err(explain),
             Event::Closed(_) => Err(explain(Error::Closed)),
             Event::Failed(_, error) => Err(explain(error)),
             _ => Ok(()),
