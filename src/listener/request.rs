@@ -42,7 +42,7 @@ impl Request {
     /// # Errors
     /// [`Error::TooLarge`] above [`MAX_PRIVATE_DATA`](super::MAX_PRIVATE_DATA), or [`Error::Limit`] for want of
     /// fds: both reject the client with an empty reply. [`Error::Unreachable`] if it has gone.
-    #[doc(alias = "uct_listener_accept")]
+    #[doc(alias = "uct_iface_accept")]
     pub fn accept(mut self, iface: &impl Iface, reply: &[u8]) -> Result<Accepting> {
         let frame = wire::encode(Kind::Accept, reply, iface.address())?;
         let mut watch = Watch::new()?;

@@ -35,6 +35,9 @@ impl<I: Iface> Tagged<I> {
     /// # Errors
     /// Those of [`recv`](Self::recv) and of its event.
     pub fn recv_blocking(&mut self, filter: Filter, sink: &mut [u8]) -> Result<Envelope> {
+        if !self.state.process.is_current() {
+            return Err(Error::Forked);
+        }
         self.lend_briefly(|this, scope| {
             let sink = scope.sink(sink);
             match this.recv(filter, sink.clone(), 0)? {

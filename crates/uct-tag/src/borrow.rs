@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 
 use uct::ucs::racy::Racy;
-use uct::{Domain, Error, Iface, InFlight, Local, Packer, Region, Retired, Rights, Span};
+use uct::{Domain, Error, Iface, InFlight, Packer, Region, Result, Retired, Rights, Span};
 
 use crate::Tagged;
 
@@ -40,11 +40,11 @@ impl Memory {
     /// A region of exactly these bytes, if they lie together. The first call makes it, `writable` only for a sink.
     pub(crate) fn lend(&mut self, writable: bool, rights: Rights, domain: &dyn Domain) -> Option<&Region> {
         if let Loan::None = self.loan {
+            domain.expect_loans(&mut self.local, rights == Rights::Read);
             let mut only = None;
             self.local
                 .pieces(|piece| only.replace(piece.bytes).map_or(Ok(()), |_| Err(Error::Denied)))
                 .ok()?;
-            domain.expect_loans(&mut self.local, rights == Rights::Read);
             // SAFETY: `local` keeps the bytes valid, and is given up only once the region is idle. Meanwhile
             // they are not written here, and are read only if the region is not writable.
             let region = unsafe { Region::from_raw(only?, writable, rights) };
@@ -87,11 +87,11 @@ impl Memory {
 
     /// # Panics
     /// Unless the memory is back.
-    pub(crate) fn into_local(mut self) -> Local {
+    pub(crate) fn into_inner(mut self) -> InFlight {
         assert!(self.recall(), "a peer can still reach the memory");
         self.loan = Loan::None;
         // SAFETY: `self` is forgotten, so nothing uses the field again.
-        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).local) }.finish()
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).local) }
     }
 }
 
@@ -138,9 +138,11 @@ impl<'env> Scope<'env> {
 }
 
 impl<I: Iface> Tagged<I> {
-    /// Runs `body`, which may lend slices to any number of sends and receives, and waits for those that are under
-    /// way. Receives on those slices that have found no message end with [`Error::RegionGone`]. Their events, as
-    /// all others, are left for [`poll`](Self::poll).
+    /// Runs `body`, which may lend slices to any number of sends and receives, and waits until those have finished.
+    /// Their events, as all others, are left for [`poll`](Self::poll).
+    ///
+    /// If `body` fails or panics, receives that have found no message end with [`Error::RegionGone`]. A send cannot
+    /// be taken back, so it is still waited for.
     ///
     /// ```
     /// use uct::Iface;
@@ -156,16 +158,24 @@ impl<I: Iface> Tagged<I> {
     /// assert!(sink == source);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn scope<'env, R>(&mut self, body: impl FnOnce(&mut Self, &Scope<'env>) -> R) -> R {
+    ///
+    /// # Errors
+    /// That of `body`.
+    pub fn scope<'env, T, E>(
+        &mut self,
+        body: impl FnOnce(&mut Self, &Scope<'env>) -> Result<T, E>,
+    ) -> Result<T, E> {
         self.lend_briefly(|this, scope| {
             let outcome = catch_unwind(AssertUnwindSafe(|| body(this, scope)));
-            scope.retire();
-            this.drop_orphaned_receives();
+            if !matches!(outcome, Ok(Ok(_))) {
+                scope.retire();
+                this.drop_orphaned_receives();
+            }
             outcome.unwrap_or_else(|panic| resume_unwind(panic))
         })
     }
 
-    /// The same, for a `body` that leaves no receive posted.
+    /// The same, but it always waits for the receives.
     pub(crate) fn lend_briefly<'env, R>(&mut self, body: impl FnOnce(&mut Self, &Scope<'env>) -> R) -> R {
         let scope = Scope { retired: RefCell::default(), regions: RefCell::default(), env: PhantomData };
         let outcome = catch_unwind(AssertUnwindSafe(|| body(self, &scope)));

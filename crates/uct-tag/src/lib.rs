@@ -32,6 +32,7 @@ mod state;
 mod tagged;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+mod transfer;
 mod wire;
 
 pub use borrow::Scope;

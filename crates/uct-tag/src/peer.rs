@@ -92,7 +92,9 @@ pub(crate) struct Peer {
     owed: Credit,
     /// Credit goes back once this much is owed.
     worth_returning: Credit,
-    pub(crate) control: VecDeque<Control>,
+    pub(crate) is_owed_credit: bool,
+    /// Each with the transfer that waits for it to leave.
+    pub(crate) control: VecDeque<(Control, Option<usize>)>,
     /// Operations by id: sends with bytes to stream, receives that await those, and gets and puts to start.
     pub(crate) streaming: VecDeque<usize>,
     pub(crate) awaiting: VecDeque<usize>,
@@ -116,7 +118,9 @@ impl Peer {
             theirs: Credit::default(),
             owed: Credit::default(),
             worth_returning: Credit { bytes: bytes.div_ceil(4).max(1), headers: headers.div_ceil(4) },
-            control: [Control::new(wire::HELLO, [wire::VERSION, bytes as u64, headers as u64])].into(),
+            is_owed_credit: false,
+            control: [(Control::new(wire::HELLO, [wire::VERSION, bytes as u64, headers as u64]), None)]
+                .into(),
             streaming: VecDeque::new(),
             awaiting: VecDeque::new(),
             starting: VecDeque::new(),
@@ -149,10 +153,13 @@ impl Peer {
                 && self.owed.headers >= self.worth_returning.headers.min(self.theirs.headers))
     }
 
-    pub(crate) fn return_credit(&mut self) {
-        let Credit { bytes, headers } = std::mem::take(&mut self.owed);
+    /// Returns what is owed, if `send` takes the message. Until then the peer cannot spend it.
+    pub(crate) fn return_credit(&mut self, send: impl FnOnce(&Control) -> Result<()>) -> Result<()> {
+        let Credit { bytes, headers } = self.owed;
+        send(&Control::new(wire::CREDIT, [bytes as u64, headers as u64]))?;
         self.theirs = Credit { bytes: self.theirs.bytes + bytes, headers: self.theirs.headers + headers };
-        self.control.push_back(Control::new(wire::CREDIT, [bytes as u64, headers as u64]));
+        (self.owed, self.is_owed_credit) = (Credit::default(), false);
+        Ok(())
     }
 
     /// Whether it has no headers left although some were freed.

@@ -2,9 +2,9 @@
 
 use uct::{Ep, Error, Posted, Refused, Result, Rights, Tx};
 
-use crate::rendezvous::Waits;
 use crate::state::State;
-use crate::wire;
+use crate::transfer::Waits;
+use crate::wire::{self, Control};
 
 /// Pieces of a stream, and gets or puts, in one turn of an endpoint.
 const PIECES: usize = 16;
@@ -26,12 +26,21 @@ impl State {
     }
 
     pub(crate) fn send_control(&mut self, tx: &mut impl Tx, ep: Ep) -> Result<()> {
-        let control = &mut self.peers.get(ep).ok_or(Error::StaleEp)?.control;
-        while let Some(message) = control.front() {
-            tx.am_iov(ep, message.id, &message.parts())?;
-            control.pop_front();
+        let mut send = |message: &Control| tx.am_iov(ep, message.id, &message.parts());
+        loop {
+            let peer = self.peers.get(ep).ok_or(Error::StaleEp)?;
+            let Some((message, waiting)) = peer.control.front() else {
+                return if peer.is_owed_credit { peer.return_credit(send) } else { Ok(()) };
+            };
+            send(message)?;
+            let (sent, waiting) =
+                (if message.id == wire::CLEAR { Waits::OUR_CLEAR } else { Waits::OUR_MOVED }, *waiting);
+            peer.control.pop_front();
+            if let Some(id) = waiting {
+                self.transfers[id].waits -= sent;
+                self.settle(id);
+            }
         }
-        Ok(())
     }
 
     fn stream(&mut self, tx: &mut impl Tx, ep: Ep) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Acts on the messages that arrive. An error is the peer's fault.
 
 use uct::ucs::racy::Racy;
-use uct::{Ep, Error, InFlight, Local, Refused, Result, Token};
+use uct::{Ep, Error, InFlight, Result, Token};
 
 use crate::peer::Credit;
 use crate::state::State;
@@ -83,13 +83,8 @@ impl State {
 }
 
 /// Ends a receive with a message that is here.
-pub(crate) fn deliver(envelope: Envelope, bytes: Racy<'_>, sink: Local, token: Token) -> Received {
-    match InFlight::new(sink, true, usize::MAX) {
-        Ok(mut sink) => {
-            let result = envelope.fitted(sink.left());
-            sink.fill(bytes);
-            Received { token, result, local: sink.finish() }
-        }
-        Err(Refused { error, local }) => Received { token, result: Err(error), local },
-    }
+pub(crate) fn deliver(envelope: Envelope, bytes: Racy<'_>, mut sink: InFlight, token: Token) -> Received {
+    let result = envelope.fitted(sink.left());
+    sink.fill(bytes);
+    Received { token, result, local: sink.finish() }
 }

@@ -6,79 +6,16 @@
 use std::ops::Range;
 
 use uct::ucs::racy::Racy;
-use uct::{Ep, Error, InFlight, Local, Posted, Refused, Region, Result, Rights, Rkey, Token, Tx};
+use uct::{Ep, Error, InFlight, Local, Posted, Refused, Region, Result, Rights, Token, Tx};
 
 use crate::borrow::Memory;
 use crate::peer::{Credit, Peer};
 use crate::state::State;
+use crate::transfer::{Transfer, Waits};
 use crate::wire::{self, Control, Offer, Place};
-use crate::{Envelope, Event, Received, Sent};
+use crate::{Envelope, Event, Received};
 
 const UNASKED: Error = Error::Protocol("it answered what was not asked");
-
-bitflags::bitflags! {
-    /// What a transfer waits for.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub(crate) struct Waits: u8 {
-        const CLEARANCE = 1;
-        const STREAM = 1 << 1;
-        /// Our get or put: for its turn, and then for its completion.
-        const START = 1 << 2;
-        const COMPLETION = 1 << 3;
-        const THEIR_PART = 1 << 4;
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Transfer {
-    pub(crate) ep: Ep,
-    token: Token,
-    /// Only a receive has one.
-    pub(crate) envelope: Option<Envelope>,
-    pub(crate) memory: Memory,
-    pub(crate) waits: Waits,
-    /// The bytes that we are still to stream, await, get or put.
-    pub(crate) range: Range<usize>,
-    pub(crate) their_id: u64,
-    pub(crate) theirs: Place,
-    /// The offer of this send had a key.
-    is_keyed: bool,
-    /// So much is being received at once that this would only push other bytes out of the cache.
-    bypasses_cache: bool,
-    pub(crate) rkey: Option<Rkey>,
-    result: Result<()>,
-}
-
-impl Transfer {
-    fn new(ep: Ep, token: Token, memory: Memory, waits: Waits) -> Self {
-        Self {
-            ep,
-            token,
-            envelope: None,
-            range: 0..memory.len(),
-            memory,
-            waits,
-            their_id: 0,
-            theirs: Place::default(),
-            is_keyed: false,
-            bypasses_cache: false,
-            rkey: None,
-            result: Ok(()),
-        }
-    }
-
-    /// Its event, once no peer can reach its memory.
-    fn event(self) -> Event {
-        let Self { token, result, .. } = self;
-        let (room, local) = (self.memory.len(), self.memory.into_local());
-        match self.envelope {
-            Some(envelope) => {
-                Event::Received(Received { token, result: result.and(envelope.fitted(room)), local })
-            }
-            None => Event::Sent(Sent { token, result, local }),
-        }
-    }
-}
 
 impl State {
     /// Where the peer can get `source` from, if that is long and lies in a region that it reaches anyway.
@@ -106,7 +43,7 @@ impl State {
         let (is_keyed, Place { key, offset }) = (place.is_some(), place.unwrap_or_default());
         let offer = Control::new(wire::OFFER, [tag, len as u64, id as u64, offset]).with_key(key);
         if let Err(error) = tx.am_iov(ep, offer.id, &offer.parts()) {
-            return Err(Refused { error, local: memory.into_local() });
+            return Err(Refused { error, local: memory.into_inner().finish() });
         }
         peer.ours.headers -= 1;
         self.transfers.insert(Transfer { is_keyed, ..Transfer::new(ep, token, memory, Waits::CLEARANCE) });
@@ -114,22 +51,21 @@ impl State {
     }
 
     /// Starts to receive a message that was offered.
-    pub(crate) fn accept(&mut self, envelope: Envelope, offer: Offer, sink: Local, token: Token) {
+    pub(crate) fn accept(&mut self, envelope: Envelope, offer: Offer, sink: InFlight, token: Token) {
+        self.refund(envelope.from, Credit::HEADER);
+        self.clear(envelope, offer, sink, token);
+    }
+
+    /// Decides who moves which bytes, and tells the sender.
+    pub(crate) fn clear(&mut self, envelope: Envelope, offer: Offer, sink: InFlight, token: Token) {
         let (ep, Offer { id: their_id, source }) = (envelope.from, offer);
-        self.refund(ep, Credit::HEADER);
         self.make_due(ep);
-        let (peer, sink) = match (self.peers.get(ep), InFlight::new(sink, true, usize::MAX)) {
-            (Some(peer), Ok(sink)) => (peer, sink),
-            (None, Ok(sink)) => return self.refuse(sink.refuse(Error::PeerDied), token),
-            (peer, Err(refused)) => {
-                if let Some(peer) = peer {
-                    peer.control.push_back(Control::new(wire::CLEAR, [their_id, 0, 0, 0]));
-                }
-                return self.refuse(refused, token);
-            }
+        let Some(peer) = self.peers.get(ep) else {
+            let received = Received { token, result: Err(Error::StaleEp), local: sink.finish() };
+            return self.events.push(Event::Received(received));
         };
         let (id, len) = (self.transfers.vacant_key(), envelope.len.min(sink.left()));
-        let mut transfer = Transfer::new(ep, token, Memory::new(sink), Waits::empty());
+        let mut transfer = Transfer::new(ep, token, Memory::new(sink), Waits::OUR_CLEAR);
         let shares_work = peer.plan.shares_work && len >= peer.plan.rma_from;
         let rights = if shares_work { Rights::ReadWrite } else { Rights::None };
         let by_rma = !source.key.is_empty() && len > 0;
@@ -140,16 +76,16 @@ impl State {
             None => (0, Vec::new()),
         };
         if split > 0 {
-            transfer.waits = if shares_work { Waits::START | Waits::THEIR_PART } else { Waits::START };
+            transfer.waits |= if shares_work { Waits::START | Waits::THEIR_PART } else { Waits::START };
             peer.starting.push_back(id);
         } else if len > 0 {
-            transfer.waits = Waits::STREAM;
+            transfer.waits |= Waits::STREAM;
             peer.awaiting.push_back(id);
             peer.awaited = peer.awaited.saturating_add(len);
             transfer.bypasses_cache = peer.awaited >= self.limits.stream_from;
         }
         let clear = Control::new(wire::CLEAR, [their_id, id as u64, split as u64, len as u64]);
-        peer.control.push_back(clear.with_key(key));
+        peer.control.push_back((clear.with_key(key), Some(id)));
         let range = 0..if split > 0 { split } else { len };
         self.transfers.insert(Transfer {
             envelope: Some(envelope),
@@ -158,11 +94,6 @@ impl State {
             theirs: source,
             ..transfer
         });
-        self.settle(id);
-    }
-
-    fn refuse(&mut self, Refused { error, local }: Refused, token: Token) {
-        self.events.push(Event::Received(Received { token, result: Err(error), local }));
     }
 
     /// The transfer that a peer names, which no longer `waits` for this.
@@ -216,11 +147,7 @@ impl State {
     }
 
     pub(crate) fn peer_moved(&mut self, ep: Ep, id: usize, worked: bool) -> Result<()> {
-        let transfer = self.answered(ep, id, Waits::THEIR_PART)?;
-        if !worked {
-            transfer.result =
-                transfer.result.and(Err(Error::Unreachable("it could not move its part of a message")));
-        }
+        self.answered(ep, id, Waits::THEIR_PART)?.must_stream |= !worked;
         self.settle(id);
         Ok(())
     }
@@ -229,42 +156,16 @@ impl State {
     pub(crate) fn moved(&mut self, tx: &mut impl Tx, id: usize, result: Result<()>) {
         let Some(transfer) = self.transfers.get_mut(id) else { return };
         transfer.waits -= Waits::START | Waits::COMPLETION;
-        transfer.result = transfer.result.and(result);
+        transfer.must_stream |= result.is_err();
         // An endpoint that has ended has released it.
         transfer.rkey.take().into_iter().for_each(|rkey| _ = tx.release(rkey));
         let (ep, moved) =
             (transfer.ep, Control::new(wire::MOVED, [transfer.their_id, result.is_ok().into()]));
         if let Some(peer) = self.peers.get(ep) {
-            peer.control.push_back(moved);
+            transfer.waits |= Waits::OUR_MOVED;
+            peer.control.push_back((moved, Some(id)));
         }
         self.make_due(ep);
         self.settle(id);
-    }
-
-    pub(crate) fn abandon_transfers(&mut self, ep: Ep, error: Error) {
-        let ids: Vec<_> = self.transfers.iter().filter(|(_, it)| it.ep == ep).map(|(id, _)| id).collect();
-        for id in ids {
-            let transfer = &mut self.transfers[id];
-            (transfer.waits, transfer.result) = (transfer.waits & Waits::COMPLETION, Err(error));
-            self.settle(id);
-        }
-    }
-
-    /// Ends the transfer if it waits for nothing more.
-    pub(crate) fn settle(&mut self, id: usize) {
-        if self.transfers[id].waits.is_empty() {
-            let mut transfer = self.transfers.remove(id);
-            if transfer.memory.recall() {
-                self.events.push(transfer.event())
-            } else {
-                self.returning.push(transfer)
-            }
-        }
-    }
-
-    pub(crate) fn collect_returned(&mut self) {
-        self.events
-            .rest
-            .extend(self.returning.extract_if(.., |transfer| transfer.memory.recall()).map(Transfer::event));
     }
 }

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use slab::Slab;
+use uct::ucs::os::Process;
 use uct::ucs::racy::Racy;
-use uct::{Domain, Ep, Error, Limit, Local, Message, Result, Settings, Token, Tx};
+use uct::{Domain, Ep, Error, InFlight, Limit, Message, Result, Settings, Token, Tx};
 
 use crate::event::Events;
 use crate::matching::{Posted, Unexpected};
 use crate::peer::{Credit, Limits, Peers, Plan};
-use crate::rendezvous::Transfer;
+use crate::transfer::Transfer;
 use crate::{Event, Filter, Received, wire};
 
 static POSTED: Limit = Limit { what: "posted receives", raise: "UCT_TAG_MAX_POSTED" };
@@ -18,6 +19,7 @@ static POSTED: Limit = Limit { what: "posted receives", raise: "UCT_TAG_MAX_POST
 #[derive(Debug)]
 pub(crate) struct State {
     pub(crate) domain: Arc<dyn Domain>,
+    pub(crate) process: Process,
     pub(crate) limits: Limits,
     pub(crate) peers: Peers,
     pub(crate) posted: Posted,
@@ -34,6 +36,7 @@ impl State {
     pub(crate) fn new(settings: &Settings, domain: Arc<dyn Domain>) -> Self {
         Self {
             domain,
+            process: Process::current(),
             limits: Limits::new(settings),
             peers: Peers::default(),
             posted: Posted::new(),
@@ -117,7 +120,7 @@ impl State {
 
     #[cold]
     pub(crate) fn return_credit(&mut self, ep: Ep) {
-        self.peers.get(ep).into_iter().for_each(|peer| peer.return_credit());
+        self.peers.get(ep).into_iter().for_each(|peer| peer.is_owed_credit = true);
         self.make_due(ep);
     }
 
@@ -141,8 +144,10 @@ impl State {
         self.events.push(outcome.map_or_else(|error| Event::Failed(ep, error), |()| Event::Closed(ep)));
     }
 
-    pub(crate) fn fail_receives(&mut self, receives: Vec<(Token, Local)>, error: Error) {
-        let failed = |(token, sink)| Event::Received(Received { token, result: Err(error), local: sink });
+    pub(crate) fn fail_receives(&mut self, receives: Vec<(Token, InFlight)>, error: Error) {
+        let failed = |(token, sink): (_, InFlight)| {
+            Event::Received(Received { token, result: Err(error), local: sink.finish() })
+        };
         self.events.rest.extend(receives.into_iter().map(failed));
     }
 }

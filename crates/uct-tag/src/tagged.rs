@@ -85,7 +85,7 @@ impl<I: Iface> Tagged<I> {
     }
 
     /// Sends all of `source`. It has finished when the memory is free again, which for a long message is only
-    /// after a receive has taken it.
+    /// after a receive has taken it. A send that finds no credit progresses once.
     ///
     /// # Errors
     /// [`Error::WouldBlock`] while the endpoint is connecting or full, or the peer has `UCT_TAG_MAX_HEADERS` of
@@ -221,14 +221,14 @@ impl<I: Iface> Tagged<I> {
         token: Token,
     ) -> Result<Receipt, Refused> {
         let filter = from.into_iter().fold(Filter::masked(tag, mask), Filter::from);
-        let sink = InFlight::new(sink, true, usize::MAX)?.finish();
+        let sink = InFlight::new(sink, true, usize::MAX)?;
         if let Some((envelope, arrival)) = self.state.unexpected.take(filter) {
             let arrival = std::mem::take(arrival);
             return Ok(self.claim(envelope, arrival, sink, token));
         }
         match self.state.check_posting(filter) {
             Ok(()) => Ok(Receipt::Posted(self.state.posted.push(filter, token, sink))),
-            Err(error) => Err(Refused { error, local: sink }),
+            Err(error) => Err(sink.refuse(error)),
         }
     }
 
@@ -237,7 +237,7 @@ impl<I: Iface> Tagged<I> {
         &mut self,
         envelope: Envelope,
         arrival: Arrival,
-        sink: Local,
+        sink: InFlight,
         token: Token,
     ) -> Receipt {
         let bytes = match arrival.body {
@@ -263,7 +263,7 @@ impl<I: Iface> Tagged<I> {
     /// Takes a receive back, with its memory, unless it has found its message.
     #[doc(alias = "ucp_request_cancel", alias = "MPI_Cancel")]
     pub fn cancel(&mut self, ticket: Ticket) -> Option<Local> {
-        self.state.posted.cancel(ticket).map(|(_, sink)| sink)
+        self.state.posted.cancel(ticket).map(|(_, sink)| sink.finish())
     }
 
     /// Frees the messages that an endpoint left behind when it ended. It does nothing while `ep` is up.
@@ -309,6 +309,11 @@ impl<I: Iface> Tagged<I> {
 
     /// Prepares to sleep on the fd, as [`Iface::arm`] does. It returns false if there is an event or work.
     pub fn arm(&mut self) -> bool {
+        // Nothing wakes the fd when a peer lets go of memory after its endpoint has ended.
+        self.arm_iface() && self.state.returning.iter().all(|it| self.state.peers.get(it.ep).is_some())
+    }
+
+    pub(crate) fn arm_iface(&mut self) -> bool {
         self.state.collect_returned();
         self.state.events.is_empty() && self.state.due.is_empty() && self.iface.arm()
     }
@@ -322,7 +327,7 @@ impl<I: Iface> Tagged<I> {
     }
 
     pub(crate) fn sleep(&mut self, timeout: Option<Duration>) -> Result<bool> {
-        /// Nothing wakes the fd when a peer lets go of memory after its endpoint has ended.
+        /// See [`Tagged::arm`].
         const NAP: Duration = Duration::from_millis(10);
         match (self.state.due.is_empty(), self.state.returning.is_empty()) {
             (false, _) => Ok(true),

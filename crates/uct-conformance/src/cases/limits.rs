@@ -25,6 +25,9 @@ fn free_memory() -> usize {
 
 /// Only a few marks are written and checked, and the rest stays zero: touching it all would take long.
 pub(super) fn one_put_and_one_get_move_over_two_gib(t: &Test) {
+    if !t.is_peer() && t.attributes().max_message < 8 << 10 {
+        t.skip("in records of less than 8 KiB, it would take minutes");
+    }
     const LEN: usize = (2 << 30) + 4099;
     if !t.is_peer() && free_memory() < 3 * LEN {
         t.skip("it needs 6 GiB of free memory");

@@ -30,15 +30,6 @@ impl Local {
         }
     }
 
-    /// Whether it names borrowed memory whose loan has ended, so that calls would refuse it.
-    pub fn is_gone(&self) -> bool {
-        match self {
-            Self::Buffer(_) => false,
-            Self::Span(span) => span.is_gone(),
-            Self::Spans(spans) => spans.iter().any(Span::is_gone),
-        }
-    }
-
     #[inline]
     fn spans_mut(&mut self) -> &mut [Span] {
         match self {
@@ -96,6 +87,12 @@ pub struct InFlight {
     within: usize,
 }
 
+impl From<Buffer> for InFlight {
+    fn from(buffer: Buffer) -> Self {
+        Self { left: buffer.len(), local: buffer.into(), index: 0, within: 0 }
+    }
+}
+
 impl InFlight {
     /// Checks that `local` has at most `max_spans` parts that can be read, and written if `writable`.
     ///
@@ -118,6 +115,26 @@ impl InFlight {
         match len {
             Ok(_) => Ok(flight),
             Err(error) => Err(flight.refuse(error)),
+        }
+    }
+
+    /// Whether it holds borrowed memory whose region has been dropped, so that its owner waits for it.
+    pub fn is_recalled(&self) -> bool {
+        match &self.local {
+            Local::Buffer(_) => false,
+            Local::Span(span) => span.is_recalled(),
+            Local::Spans(spans) => spans.iter().any(Span::is_recalled),
+        }
+    }
+
+    /// Gives the memory back if it is a buffer.
+    ///
+    /// # Errors
+    /// Itself, if it is not.
+    pub fn into_buffer(self) -> Result<Buffer, Self> {
+        match self.local {
+            Local::Buffer(buffer) => Ok(buffer),
+            _ => Err(self),
         }
     }
 

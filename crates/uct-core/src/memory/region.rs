@@ -261,9 +261,8 @@ impl Span {
         self.is_of(other.block_address())
     }
 
-    /// Whether its region was borrowed and has been dropped, so that calls would refuse it.
-    pub(super) fn is_gone(&self) -> bool {
-        matches!(&self.hold, Hold::Weak(weak) if weak.upgrade().is_none_or(|block| block.is_retired()))
+    pub(super) fn is_recalled(&self) -> bool {
+        self.pinned().is_some_and(|block| block.borrowed && block.is_retired())
     }
 
     fn block_address(&self) -> *const Block {

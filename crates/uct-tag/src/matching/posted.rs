@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 use slab::Slab;
-use uct::{Buffer, Ep, Local, Token};
+use uct::{Buffer, Ep, InFlight, Token};
 
 use super::{Filter, Shape, Ticket};
 use crate::fifo::Fifo;
@@ -34,7 +34,7 @@ pub(crate) struct Posted {
     /// How many lines have each shape. A message looks up one line for each.
     shapes: Vec<(Shape, usize)>,
     in_lines: usize,
-    spans: Slab<(Ticket, Local)>,
+    spans: Slab<(Ticket, InFlight)>,
     next_number: u64,
 }
 
@@ -49,16 +49,15 @@ impl Posted {
         self.fresh.len() + self.in_lines
     }
 
-    pub(crate) fn push(&mut self, filter: Filter, token: Token, sink: Local) -> Ticket {
-        match sink {
-            Local::Buffer(buffer) => self.push_buffer(filter, token, buffer),
-            spans => {
-                let place = self.spans.insert((Ticket { filter, number: self.next_number }, spans));
-                let (ticket, receive) = self.add(filter, token);
-                receive.spans = place;
-                ticket
-            }
-        }
+    pub(crate) fn push(&mut self, filter: Filter, token: Token, sink: InFlight) -> Ticket {
+        let sink = match sink.into_buffer() {
+            Ok(buffer) => return self.push_buffer(filter, token, buffer),
+            Err(spans) => spans,
+        };
+        let place = self.spans.insert((Ticket { filter, number: self.next_number }, sink));
+        let (ticket, receive) = self.add(filter, token);
+        receive.spans = place;
+        ticket
     }
 
     #[inline(always)]
@@ -75,8 +74,8 @@ impl Posted {
         (Ticket { filter, number }, receive)
     }
 
-    fn redeem(&mut self, Receive { token, buffer, spans, .. }: Receive) -> (Token, Local) {
-        (token, buffer.map_or_else(|| self.spans.remove(spans).1, Local::from))
+    fn redeem(&mut self, Receive { token, buffer, spans, .. }: Receive) -> (Token, InFlight) {
+        (token, buffer.map_or_else(|| self.spans.remove(spans).1, InFlight::from))
     }
 
     /// Takes the oldest of all, if it has a buffer and a message fits it.
@@ -92,7 +91,7 @@ impl Posted {
     }
 
     /// Takes the oldest that a message fits.
-    pub(crate) fn take(&mut self, from: Ep, tag: u64) -> Option<(Token, Local)> {
+    pub(crate) fn take(&mut self, from: Ep, tag: u64) -> Option<(Token, InFlight)> {
         self.search(from, tag).map(|receive| self.redeem(receive))
     }
 
@@ -153,13 +152,13 @@ impl Posted {
         }
     }
 
-    pub(crate) fn cancel(&mut self, ticket: Ticket) -> Option<(Token, Local)> {
+    pub(crate) fn cancel(&mut self, ticket: Ticket) -> Option<(Token, InFlight)> {
         self.index_all();
         self.take_from_line(ticket).map(|receive| self.redeem(receive))
     }
 
     /// Takes all that name `ep`, oldest first.
-    pub(crate) fn take_all_from(&mut self, ep: Ep) -> Vec<(Token, Local)> {
+    pub(crate) fn take_all_from(&mut self, ep: Ep) -> Vec<(Token, InFlight)> {
         self.index_all();
         let lines = self.lines.iter().filter(|(filter, _)| filter.from == Some(ep));
         let tickets = lines.flat_map(|(&filter, Line { first, rest })| {
@@ -168,13 +167,13 @@ impl Posted {
         self.cancel_all(tickets.collect())
     }
 
-    /// Takes all whose memory was lent and has been taken back, oldest first.
-    pub(crate) fn take_orphans(&mut self) -> Vec<(Token, Local)> {
-        let orphans = self.spans.iter().filter(|(_, (_, sink))| sink.is_gone());
+    /// Takes all whose memory was lent and is wanted back, oldest first.
+    pub(crate) fn take_orphans(&mut self) -> Vec<(Token, InFlight)> {
+        let orphans = self.spans.iter().filter(|(_, (_, sink))| sink.is_recalled());
         self.cancel_all(orphans.map(|(_, (ticket, _))| *ticket).collect())
     }
 
-    fn cancel_all(&mut self, mut tickets: Vec<Ticket>) -> Vec<(Token, Local)> {
+    fn cancel_all(&mut self, mut tickets: Vec<Ticket>) -> Vec<(Token, InFlight)> {
         tickets.sort_unstable_by_key(|ticket| ticket.number);
         tickets.into_iter().filter_map(|ticket| self.cancel(ticket)).collect()
     }

@@ -52,7 +52,7 @@ impl<I: Iface> Driver<I> {
         let state = &mut *shared.lock();
         let is_idle = (0..ROUNDS).any(|_| state.tagged.progress() == 0);
         state.distribute();
-        let is_armed = is_idle && state.tagged.arm();
+        let is_armed = is_idle && state.tagged.arm_iface();
         match (is_armed, state.tagged.state.returning.is_empty()) {
             (false, _) => Next::Turn,
             (true, true) => Next::Sleep,

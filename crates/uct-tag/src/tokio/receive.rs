@@ -55,7 +55,7 @@ impl Inbox {
 
 impl<I: Iface> State<I> {
     /// Takes the message that [`Inbox::oldest`] has just found. If it is untouched, its bytes go to `buffer`.
-    fn begin(&mut self, filter: Filter, oldest: Oldest, buffer: impl FnOnce() -> Local) -> Option<Begun> {
+    fn begin(&mut self, filter: Filter, oldest: Oldest, buffer: impl FnOnce() -> InFlight) -> Option<Begun> {
         let rank = match oldest {
             Oldest::Left(place) => return self.inbox.left.remove(&place),
             Oldest::Untouched { rank } => rank,
@@ -84,7 +84,7 @@ impl<I: Iface> Shared<I> {
         let begun = self.when_one_fits(filter, |state, oldest, envelope| {
             let fitted = envelope.fitted(room);
             let begun = state.begin(filter, oldest, || match sink.take_if(|_| is_buffer && fitted.is_ok()) {
-                Some(sink) => sink.finish(),
+                Some(sink) => sink,
                 None => Buffer::from(vec![0; fitted.map_or(0, |envelope| envelope.len)]).into(),
             });
             // One that is too long is used up at once: to keep it for another receive would take any amount of memory.

@@ -45,7 +45,7 @@ pub(crate) fn a_death_fails_exactly_the_operations_of_that_peer(lab: &Lab<'_>) {
         assert!(received.result.is_err() && received.local.into_buffer().unwrap().len() == LONG);
     }
     assert_holds(side.recv_whole(Filter::tag(1).from(dead), sink(8)), 1, 8);
-    assert_eq!(side.recv_whole(Filter::ANY.from(dead), sink(LONG)).result, Err(Error::PeerDied));
+    assert_eq!(side.recv_whole(Filter::ANY.from(dead), sink(LONG)).result, Err(Error::StaleEp));
     assert_eq!(side.recv(Filter::ANY.from(dead), sink(8), 0).unwrap_err().error, Error::StaleEp);
     assert_eq!(side.send_blocking(dead, 0, &[]), Err(Error::StaleEp));
 

@@ -52,3 +52,26 @@ pub(crate) fn both_sides_can_flood(lab: &Lab<'_>) {
     };
     lab.pair(&[], flood, flood);
 }
+
+pub(crate) fn a_receive_ends_only_when_its_answer_has_left(lab: &Lab<'_>) {
+    lab.pair(
+        &[("UCT_TAG_EAGER_CREDIT", "1G")],
+        |side, ep, other| {
+            assert!(matches!(side.send_sync(ep, 1, sink(0), 1), Ok(Posted::Pending)));
+            other.recv();
+            side.sent(1).result.unwrap();
+        },
+        |side, ep, other| {
+            side.await_probe(Filter::ANY);
+            for len in [8000, 100, 0] {
+                while side.send(ep, 9, sink(len), 0).is_ok() {}
+            }
+            let _ = side.recv(Filter::ANY, sink(0), 1).unwrap();
+            side.glance();
+            assert!(!side.seen.iter().any(|event| matches!(event, Event::Received(_))));
+            other.signal();
+            side.received(1).result.unwrap();
+            side.close(ep).unwrap();
+        },
+    );
+}

@@ -36,6 +36,8 @@ macro_rules! suite {
                 lengths::a_short_sink_is_filled_and_gives_an_error,
                 memory::every_kind_of_source_reaches_every_kind_of_sink,
                 memory::a_scope_waits_for_what_is_under_way_and_ends_the_rest,
+                memory::a_scope_waits_for_both_halves_of_an_exchange,
+                memory::a_span_outlives_its_region,
                 matching::a_probe_sees_what_a_receive_would_get,
                 matching::a_receive_can_be_cancelled_until_it_has_its_message,
                 matching::a_synchronous_send_ends_only_after_its_receive,
@@ -58,6 +60,8 @@ suite!(posix: Posix, &[];
     lengths::a_message_can_be_longer_than_four_gib,
     memory::a_shared_region_is_read_without_its_sender,
     memory::eager_messages_allocate_nothing,
+    flow::a_receive_ends_only_when_its_answer_has_left,
+    strangers::a_peer_that_never_reads_gets_no_new_credit,
     strangers::a_peer_that_breaks_the_protocol_fails_alone,
     strangers::random_messages_harm_nothing,
 );

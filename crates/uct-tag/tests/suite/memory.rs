@@ -90,7 +90,7 @@ pub(crate) fn a_scope_waits_for_what_is_under_way_and_ends_the_rest(lab: &Lab<'_
         &[],
         |side, ep, _| {
             let bytes = pattern(5, LEN);
-            side.scope(|tagged, scope| assert!(tagged.send(ep, 1, scope.source(&bytes), 9).is_ok()));
+            side.scope(|tagged, scope| tagged.send(ep, 1, scope.source(&bytes), 9).map(drop)).unwrap();
             side.sent(9).result.unwrap();
             side.recv_blocking(Filter::ANY, &mut []).unwrap();
             side.send_blocking(ep, 2, b"late").unwrap();
@@ -99,7 +99,7 @@ pub(crate) fn a_scope_waits_for_what_is_under_way_and_ends_the_rest(lab: &Lab<'_
             let (mut matched, mut unmatched) = (vec![0; LEN], [0; 4]);
             side.await_probe(Filter::tag(1));
             let outcome = catch_unwind(AssertUnwindSafe(|| {
-                side.scope(|tagged, scope| {
+                side.scope::<(), ()>(|tagged, scope| {
                     let _ = tagged.recv(Filter::tag(1), scope.sink(&mut matched), 1).unwrap();
                     let _ = tagged.recv(Filter::tag(2), scope.sink(&mut unmatched), 2).unwrap();
                     std::panic::resume_unwind(Box::new(()))
@@ -110,6 +110,39 @@ pub(crate) fn a_scope_waits_for_what_is_under_way_and_ends_the_rest(lab: &Lab<'_
             side.send_blocking(ep, 0, &[]).unwrap();
             assert_eq!(side.recv_whole(Filter::tag(2), sink(4)).result.unwrap().len, 4);
             assert_eq!(unmatched, [0; 4]);
+        },
+    );
+}
+
+pub(crate) fn a_scope_waits_for_both_halves_of_an_exchange(lab: &Lab<'_>) {
+    let exchange = |side: &mut Side, ep, _: &_| {
+        for len in [8, 1 << 20] {
+            let (source, mut sink) = (pattern(1, len), vec![0; len]);
+            let both = side.scope(|tagged, scope| {
+                let _ = tagged.recv(Filter::ANY, scope.sink(&mut sink), 0)?;
+                tagged.send(ep, 0, scope.source(&source), 0).map(drop)
+            });
+            assert!(both.is_ok() && sink == source);
+        }
+    };
+    lab.pair(&[], exchange, exchange);
+}
+
+/// The receiver's get fails, so the message is streamed.
+pub(crate) fn a_span_outlives_its_region(lab: &Lab<'_>) {
+    const LEN: usize = 1 << 20;
+    lab.pair(
+        &[],
+        |side, ep, other| {
+            let (source, region) = make(side, Kind::Shared, pattern(1, LEN));
+            assert!(matches!(side.post(ep, 0, source, 1), Posted::Pending));
+            drop(region);
+            other.signal();
+            side.sent(1).result.unwrap();
+        },
+        |side, _, other| {
+            side.hear(other);
+            assert_holds(side.recv_whole(Filter::ANY, sink(LEN)), 1, LEN);
         },
     );
 }

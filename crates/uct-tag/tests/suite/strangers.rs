@@ -115,3 +115,16 @@ pub(crate) fn random_messages_harm_nothing(lab: &Lab<'_>) {
         assert!(side.seen.drain(..).all(|event| matches!(event, Event::Writable(_))), "seed {seed}");
     }
 }
+
+pub(crate) fn a_peer_that_never_reads_gets_no_new_credit(lab: &Lab<'_>) {
+    let mut side = lab.open(&[("UCT_TAG_EAGER_CREDIT", "200"), ("UCT_RING_MAX", "256k")]);
+    let mut rogue = Rogue::new(lab, &side);
+    let ep = rogue.greet(&mut side);
+    rogue.iface.pause(rogue.ep).unwrap();
+    // Each message earns an answer with credit, until the ring for those is full.
+    let is_cut_off = (0..100_000).any(|_| {
+        rogue.say(&mut side, EAGER, &[9]);
+        side.recv_blocking(Filter::ANY.from(ep), &mut []).is_err()
+    });
+    assert!(is_cut_off && side.ended(ep).unwrap_err().to_string().contains("more than its credit"));
+}

@@ -46,6 +46,7 @@ pub(super) static SUITES: &[Suite] = &[
         may_skip: &["which rc lacks"],
         ..PLAIN
     },
+    Suite { name: "tag", build: "test --no-run -p uct-tag --test suite", runs: &["rc::"], ..PLAIN },
     Suite {
         name: "perftest",
         build: "build -p uct-tools --bin uct-perftest",
@@ -53,6 +54,7 @@ pub(super) static SUITES: &[Suite] = &[
             "--local -x rc --verify -t am_lat -n 200",
             "--local -x rc --verify -t am_bw -n 2000",
             "--local -x rc --verify -t fadd -n 200",
+            "--local -x rc --verify -t tag_bw -n 4 -w 1 -s 100k",
             "--local -x rc --verify -t put_bw -n 3 --sweep 8..512K",
             "--local -x rc --verify -t get_bw -n 3 --sweep 8..512K",
             // A sweep would end early, and pass, at a size that the transport refuses.
@@ -68,6 +70,7 @@ pub(super) static SUITES: &[Suite] = &[
         left_out: &[OVER_TWO_GIB],
         ..PLAIN
     },
+    Suite { name: "xpmem-tag", build: "test --no-run -p uct-tag --test suite", runs: &["xpmem::"], ..PLAIN },
     Suite { name: "xpmem-limits", build: "test --no-run -p uct --test shm", runs: &["::xpmem::"], ..PLAIN },
     Suite {
         name: "xpmem-perftest",
