@@ -14,8 +14,9 @@ use crate::{
 
 /// An [`Iface`] of any transport, built in or not.
 ///
-/// A call on a built-in transport costs a branch, and one on any other an indirect call. None allocates. To
-/// spare even that, use [`with_transport`](crate::with_transport).
+/// A call on a built-in transport costs a branch and a call, and one on any other an indirect call. So does each
+/// use of a closure, which spares a program a copy of every transport for each. None allocates. For inlined
+/// calls, use [`with_transport`](crate::with_transport).
 ///
 /// ```
 /// use uct::{AnyIface, Iface};
@@ -32,20 +33,20 @@ impl AnyIface {
     pub fn new(iface: impl Iface) -> Self {
         Self(Variant::new(iface))
     }
-}
 
-/// Makes one call of [`Tx`] on whatever `$any` holds.
-macro_rules! send {
-    ($any:ident.$call:ident($($arg:expr),*)) => {
-        dispatch!(&mut $any.0, iface => iface.$call($($arg),*), other => AnySender(&mut **other).$call($($arg),*))
-    };
+    fn sender(&mut self) -> AnySender<'_> {
+        dispatch!(&mut self.0, iface => AnySender(iface), other => AnySender(&mut **other))
+    }
+
+    fn erased(&mut self) -> &mut dyn super::DynIface {
+        dispatch!(&mut self.0, iface => iface as _, other => &mut **other)
+    }
 }
 
 macro_rules! forward {
     ($(fn $call:ident($($arg:ident: $type:ty),*) -> $output:ty;)*) => {
-        $(#[inline]
-        fn $call(&mut self, $($arg: $type),*) -> $output {
-            send!(self.$call($($arg),*))
+        $(fn $call(&mut self, $($arg: $type),*) -> $output {
+            dispatch!(&mut self.0, iface => iface.$call($($arg),*), other => AnySender(&mut **other).$call($($arg),*))
         })*
     };
 }
@@ -68,7 +69,7 @@ impl Tx for AnyIface {
 
     #[inline]
     fn am_bcopy(&mut self, ep: Ep, id: u8, max_len: usize, pack: impl FnOnce(&mut Packer<'_>)) -> Result<()> {
-        send!(self.am_bcopy(ep, id, max_len, pack))
+        self.sender().am_bcopy(ep, id, max_len, pack)
     }
 
     #[inline]
@@ -79,7 +80,7 @@ impl Tx for AnyIface {
         max_len: usize,
         pack: impl FnOnce(&mut Packer<'_>),
     ) -> Result<()> {
-        send!(self.put_bcopy(rkey, offset, max_len, pack))
+        self.sender().put_bcopy(rkey, offset, max_len, pack)
     }
 
     #[inline]
@@ -91,12 +92,12 @@ impl Tx for AnyIface {
         token: Token,
         unpack: impl FnOnce(Payload<'_>),
     ) -> Result<Status> {
-        send!(self.get_bcopy(rkey, offset, len, token, unpack))
+        self.sender().get_bcopy(rkey, offset, len, token, unpack)
     }
 
     #[inline]
     fn atomic(&mut self, rkey: Rkey, offset: u64, op: impl Into<Atomic>) -> Result<()> {
-        send!(self.atomic(rkey, offset, op))
+        self.sender().atomic(rkey, offset, op)
     }
 
     #[inline]
@@ -107,7 +108,7 @@ impl Tx for AnyIface {
         op: impl Into<Atomic>,
         token: Token,
     ) -> Result<Option<u64>> {
-        send!(self.atomic_fetch(rkey, offset, op, token))
+        self.sender().atomic_fetch(rkey, offset, op, token)
     }
 }
 
@@ -124,20 +125,14 @@ impl Iface for AnyIface {
 
     #[inline]
     fn progress(&mut self, mut on: impl FnMut(&mut AnySender<'_>, Event<'_>)) -> usize {
-        dispatch!(
-            &mut self.0,
-            iface => iface.progress(|tx, event| on(&mut AnySender(tx), event)),
-            other => other.progress(&mut on)
-        )
+        self.erased().progress(&mut on)
     }
 
     #[inline]
     fn batch<R>(&mut self, send: impl FnOnce(&mut AnySender<'_>) -> R) -> R {
-        dispatch!(&mut self.0, iface => iface.batch(|tx| send(&mut AnySender(tx))), other => {
-            let (mut send, mut result) = (Some(send), None);
-            other.batch(&mut |tx| result = send.take().map(|send| send(tx)));
-            result.expect("a batch runs its closure")
-        })
+        let (mut send, mut result) = (Some(send), None);
+        self.erased().batch(&mut |tx| result = send.take().map(|send| send(tx)));
+        result.expect("a batch runs its closure")
     }
 
     fn arm(&mut self) -> bool {
