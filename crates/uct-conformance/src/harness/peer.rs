@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
@@ -39,8 +40,7 @@ pub struct Peer {
 impl Peer {
     pub(super) fn start(test: &str, role: usize, prepare: impl FnOnce(&mut Command)) -> Self {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        // Unlike the binary's path, this still works after a rebuild.
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = Command::new(this_program());
         command.args([test, "--exact", "--include-ignored", "--nocapture", "--test-threads=1"]);
         command.env(ROLE, role.to_string()).stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
         prepare(&mut command);
@@ -94,4 +94,10 @@ impl Drop for Peer {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// Unlike the binary's path, the link still works after a rebuild. But under valgrind it leads to valgrind.
+fn this_program() -> PathBuf {
+    let under_valgrind = std::env::var("LD_PRELOAD").is_ok_and(|list| list.contains("vgpreload"));
+    if under_valgrind { std::env::current_exe().unwrap() } else { "/proc/self/exe".into() }
 }
