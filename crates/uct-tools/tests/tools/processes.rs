@@ -13,29 +13,31 @@ use crate::harness::{Running, command, cpus, eventually, perftest, skip, tests_a
 
 const ENDLESS: &str = "-n 1e12";
 
-fn status(pid: u32, field: &str) -> Option<String> {
+pub(crate) fn status(pid: u32, field: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
 }
 
-fn is_gone(pid: u32) -> bool {
+pub(crate) fn is_gone(pid: u32) -> bool {
     status(pid, "State").is_none_or(|state| state.starts_with('Z'))
 }
 
-fn signal(pid: u32, signal: Signal) {
+pub(crate) fn children(parent: u32) -> Vec<u32> {
+    let pids =
+        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    pids.filter(|&pid| status(pid, "PPid") == Some(parent.to_string())).collect()
+}
+
+pub(crate) fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
 /// Starts a long test, and returns it with its peer once that is under way.
 fn start(words: &str) -> (Running, u32) {
     let running = Running::start(&mut command(&format!("--local {ENDLESS} {words}")));
-    let parent = running.child.id().to_string();
-    let peer = eventually("the peer", || {
-        let mut pids =
-            fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        pids.find(|&pid| status(pid, "PPid").as_ref() == Some(&parent))
-    });
-    eventually("the transport", || fs::read_to_string(format!("/proc/{peer}/maps")).ok()?.find("memfd:"));
+    let peer = eventually("the peer", || children(running.child.id()).pop());
+    let rings = || Some(fs::read_to_string(format!("/proc/{peer}/maps")).ok()?.matches("memfd:uct-ring").count());
+    eventually("the connection", || rings().filter(|&count| count >= 2));
     sleep(Duration::from_millis(50));
     (running, peer)
 }
