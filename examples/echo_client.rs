@@ -23,7 +23,7 @@ async fn run() -> Result<(), Box<dyn Error>> {
     for word in args {
         ep.send(0, word.as_bytes()).await?;
         let echo = ep.recv().await?.ok_or("the server closed the endpoint")?;
-        println!("{}", String::from_utf8_lossy(&echo.data));
+        println!("{}", String::from_utf8_lossy(&echo.payload));
     }
     Ok(ep.close().await?)
 }

@@ -31,7 +31,7 @@ async fn serve(iface: &AsyncIface, request: Request) -> uct::Result<()> {
     }
     let ep = iface.accept(request, b"welcome").await?;
     while let Some(message) = ep.recv().await? {
-        ep.send(message.id, &message.data).await?;
+        ep.send(message.id, &message.payload).await?;
     }
     Ok(())
 }

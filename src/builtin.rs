@@ -3,7 +3,8 @@
 
 use std::any::Any;
 
-use crate::any::DynIface;
+use uct_core::erased::DynIface;
+
 use crate::{Iface, WithTransport};
 
 macro_rules! transports {

@@ -49,6 +49,9 @@
 //! | at run time | [`open`] or [`open_with`], which give an [`AnyIface`] |
 //! | at run time, with code compiled for each | [`with_transport`] |
 //!
+//! A program whose peers may be on this host or another wants `open("auto")`: the [`Worker`] has one address and
+//! one fd, and chooses for each peer.
+//!
 //! [`devices`] tells what works on this machine, and [`settings`] what can be tuned.
 //!
 //! # Memory
@@ -60,6 +63,17 @@
 //!
 //! A [`listener`] lets in clients that know only `host:port`. The feature `tokio` adds the module of that name,
 //! whose calls can be awaited.
+//!
+//! # Other crates
+//!
+//! | For | Add |
+//! |---|---|
+//! | messages of any length, matched by tag as in MPI | `uct-tag` |
+//! | ranks and addresses under `mpirun` or `srun` | `uct-pmix` |
+//! | a transport of your own, and its tests | `uct-core`, `uct-conformance` |
+//! | the registration cache by itself | `uct-ib` |
+//!
+//! Items that these pages do not show are no part of the API, and may change in any release.
 
 mod any;
 mod builtin;
@@ -70,7 +84,7 @@ pub mod settings;
 pub mod tokio;
 mod worker;
 
-pub use any::{AnyIface, AnySender};
+pub use any::AnyIface;
 #[allow(unused_imports, unreachable_pub, reason = "a build may have no transport")]
 pub use builtin::types::*;
 pub use discovery::{
@@ -78,11 +92,13 @@ pub use discovery::{
     with_transport,
 };
 pub use ucs;
+#[doc(inline)]
+pub use uct_core::erased::AnySender;
 pub use uct_core::transport::InFlight;
 pub use uct_core::{
     Atomic, AtomicOp, Attributes, Buffer, Completion, Device, Domain, Ep, Error, Event, Features, Iface,
-    IfaceExt, Kept, Limit, Local, Malformed, Message, Packer, Payload, Posted, Refused, Region, Result,
-    Retired, Rights, Rkey, Scope, Settings, SetupError, Span, Status, Token, Transport, Tx,
+    IfaceExt, Kept, Limit, Local, Malformed, Message, Packer, Payload, Posted, RESERVED_TOKEN, Refused,
+    Region, Result, Retired, Rights, Rkey, Scope, Settings, SetupError, Span, Status, Token, Transport, Tx,
 };
 pub use worker::{Choice, Reason, Worker, WorkerSender};
 

@@ -4,7 +4,7 @@
 //! length of a record in the heap. A record is the key's length, the key and the value, and never changes, so a
 //! get cannot see half of one. An update appends a record and swings the slot to it. Nothing is ever freed.
 
-use uct::{AtomicOp, Event, Iface, IfaceExt, Rkey};
+use uct::{AtomicOp, Iface, IfaceExt, Rkey};
 
 use crate::Outcome;
 
@@ -90,21 +90,8 @@ impl<I: Iface> Store<I> {
         Ok((HEAP_AT + used) << 16 | len)
     }
 
-    /// Applies `op` and returns the old word: at once on shared memory, and else from its completion.
-    fn fetch(&mut self, at: u64, op: AtomicOp<u64>) -> Outcome<u64> {
-        let mut old = self.iface.retry(|iface| iface.atomic_fetch(self.rkey, at, op, 0), |_, _| {})?.map(Ok);
-        loop {
-            if let Some(old) = old {
-                return Ok(old?);
-            }
-            // If the server dies, the operation completes with an error.
-            self.iface.wait(None)?;
-            self.iface.progress(|_, event| {
-                if let Event::Completed(done) = event {
-                    old = Some(done.result.map(|()| done.value.expect("a fetch that succeeds has a value")));
-                }
-            });
-        }
+    fn fetch(&mut self, at: u64, op: AtomicOp<u64>) -> uct::Result<u64> {
+        self.iface.atomic_fetch_blocking(self.rkey, at, op, |_, _| {})
     }
 }
 

@@ -5,7 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::AnySender;
+use uct_core::erased::AnySender;
+use uct_core::plain_calls;
+
 use crate::builtin::{Variant, dispatch};
 use crate::{
     Atomic, Attributes, Domain, Ep, Event, Iface, Local, Packer, Payload, Posted, Refused, Result, Rkey,
@@ -38,7 +40,7 @@ impl AnyIface {
         dispatch!(&mut self.0, iface => AnySender(iface), other => AnySender(&mut **other))
     }
 
-    fn erased(&mut self) -> &mut dyn super::DynIface {
+    fn erased(&mut self) -> &mut dyn uct_core::erased::DynIface {
         dispatch!(&mut self.0, iface => iface as _, other => &mut **other)
     }
 }
@@ -123,6 +125,10 @@ impl Iface for AnyIface {
         dispatch!(&mut self.0, iface => iface.connect(address), other => other.connect(address))
     }
 
+    fn is_connected(&self, ep: Ep) -> Result<bool> {
+        dispatch!(&self.0, iface => iface.is_connected(ep), other => other.is_connected(ep))
+    }
+
     #[inline]
     fn progress(&mut self, mut on: impl FnMut(&mut AnySender<'_>, Event<'_>)) -> usize {
         self.erased().progress(&mut on)
@@ -130,9 +136,7 @@ impl Iface for AnyIface {
 
     #[inline]
     fn batch<R>(&mut self, send: impl FnOnce(&mut AnySender<'_>) -> R) -> R {
-        let (mut send, mut result) = (Some(send), None);
-        self.erased().batch(&mut |tx| result = send.take().map(|send| send(tx)));
-        result.expect("a batch runs its closure")
+        self.erased().batch_once(send)
     }
 
     fn arm(&mut self) -> bool {

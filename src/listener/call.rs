@@ -14,7 +14,7 @@ use super::place;
 use super::watch::Watch;
 use super::wire::{self, Frame, Kind, Reader};
 use crate::settings::CONNECT_TIMEOUT;
-use crate::{Ep, Error, Iface, Region, Result, Rights, Settings, SetupError};
+use crate::{Ep, Error, Iface, Result, Settings, SetupError};
 
 /// Between calls to a listener that had no room for this one.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -233,14 +233,10 @@ fn connect_failed(errno: Errno) -> Error {
     }
 }
 
-/// Tells without seeing the iface's events, which are the application's: an import waits while the endpoint is
-/// connecting, and after that a key with no rights is refused, with nothing sent.
-fn is_up(iface: &mut impl Iface, ep: Ep) -> Result<bool> {
-    match iface.import(ep, &Region::new(vec![0], Rights::None).key()) {
-        Err(Error::WouldBlock) => Ok(false),
-        Ok(_) | Err(Error::BadKey(_) | Error::Denied) => Ok(true),
+fn is_up(iface: &impl Iface, ep: Ep) -> Result<bool> {
+    match iface.is_connected(ep) {
         Err(Error::StaleEp | Error::Closed) => Err(NO_ENDPOINT),
-        Err(error) => Err(error),
+        answer => answer,
     }
 }
 

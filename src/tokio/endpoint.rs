@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::coop::consume_budget;
 
-use super::inbox::{Inbox, Received};
+use super::inbox::{Inbox, OwnedMessage};
 use super::state::{Bells, Books, Finished, Pending, Shared, State};
 use super::wakeups::NO_RUNTIME;
 use crate::{
@@ -36,7 +36,7 @@ enum Started<T> {
 #[expect(clippy::missing_errors_doc, reason = "the errors stand once, above")]
 impl<I: Iface> Endpoint<I> {
     /// The endpoint's id, which tells whether two handles share one.
-    pub fn id(&self) -> Ep {
+    pub fn ep(&self) -> Ep {
         self.ep
     }
 
@@ -47,7 +47,7 @@ impl<I: Iface> Endpoint<I> {
 
     /// Waits for the next message, and returns `None` once the endpoint has closed. A failure too comes after
     /// all messages. If it is dropped before it returns, it has taken none.
-    pub async fn recv(&self) -> Result<Option<Received>> {
+    pub async fn recv(&self) -> Result<Option<OwnedMessage>> {
         until(&self.bells.readable, || {
             let State { iface, books } = &mut *self.shared.lock();
             let peer = books.peer(self.ep);
@@ -89,7 +89,7 @@ impl<I: Iface> Endpoint<I> {
 
     /// Applies `op` to the word at `offset`, and returns its old value. If it is dropped before it returns,
     /// `op` is applied once or not at all.
-    pub async fn atomic(&self, rkey: Rkey, offset: u64, op: impl Into<Atomic>) -> Result<u64> {
+    pub async fn atomic_fetch(&self, rkey: Rkey, offset: u64, op: impl Into<Atomic>) -> Result<u64> {
         let (rkey, op) = (self.own(rkey)?, op.into());
         match self.start(None, |iface, token| iface.atomic_fetch(rkey, offset, op, token)).await? {
             Started::Done(old) => Ok(old),

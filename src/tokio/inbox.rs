@@ -11,19 +11,19 @@ const INBOX_LIMIT: usize = 256 << 10;
 const CLOSING_LIMIT: usize = 256 << 20;
 const OVERHEAD: usize = 64;
 
-/// An active message, from [`Endpoint::recv`](super::Endpoint::recv).
+/// A copy of a [`Message`], from [`Endpoint::recv`](super::Endpoint::recv).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Received {
+pub struct OwnedMessage {
     /// The id that the sender gave it.
     pub id: u8,
     /// Its bytes.
-    pub data: Vec<u8>,
+    pub payload: Vec<u8>,
 }
 
 #[derive(Default)]
 pub(super) struct Inbox {
-    messages: VecDeque<Received>,
+    messages: VecDeque<OwnedMessage>,
     bytes: usize,
     overflowed: bool,
 }
@@ -33,14 +33,14 @@ impl Inbox {
         self.overflowed |= self.bytes >= CLOSING_LIMIT;
         if !self.overflowed {
             self.bytes += message.payload.len() + OVERHEAD;
-            self.messages.push_back(Received { id: message.id, data: message.payload.to_vec() });
+            self.messages.push_back(OwnedMessage { id: message.id, payload: message.payload.to_vec() });
         }
     }
 
-    pub(super) fn pop(&mut self) -> Result<Option<Received>> {
+    pub(super) fn pop(&mut self) -> Result<Option<OwnedMessage>> {
         match self.messages.pop_front() {
             None if self.overflowed => Err(Error::Protocol("it sent over 256 MiB to a closing endpoint")),
-            message => Ok(message.inspect(|message| self.bytes -= message.data.len() + OVERHEAD)),
+            message => Ok(message.inspect(|message| self.bytes -= message.payload.len() + OVERHEAD)),
         }
     }
 

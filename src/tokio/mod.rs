@@ -11,7 +11,7 @@
 //! let ep = iface.connect(iface.address()).await?;
 //! ep.send(7, b"hello").await?;
 //! let message = ep.recv().await?.expect("the endpoint is open");
-//! assert_eq!((message.id, &message.data[..]), (7, &b"hello"[..]));
+//! assert_eq!((message.id, &message.payload[..]), (7, &b"hello"[..]));
 //! ep.close().await?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! # })?;
@@ -27,7 +27,7 @@ mod wakeups;
 
 pub use endpoint::Endpoint;
 pub use iface::AsyncIface;
-pub use inbox::Received;
+pub use inbox::OwnedMessage;
 pub use listener::AsyncListener;
 // For `uct-tag`, and no part of the API.
 #[doc(hidden)]

@@ -7,12 +7,12 @@ use ucs::os::Process;
 
 use super::flushes::Flushes;
 use super::handshake::Handshake;
-use super::lanes::{Lane, Lanes, Wire};
+use super::lanes::{Lane, Lanes, Seated, Wire, with_type};
 use super::open::Opened;
 use super::pace::Pace;
 use super::routes::{Route, Routes};
 use super::{Choice, Reason};
-use crate::{Attributes, Domain, Ep, Error, Result};
+use crate::{Attributes, Domain, Ep, Error, Iface, Result};
 
 /// Work for the next `progress`. Each gives at most one event, so a handler's panic loses no other.
 pub(super) enum Chore {
@@ -46,6 +46,15 @@ impl Hub {
     pub(super) fn route(&mut self, ep: Ep) -> Result<&mut Route> {
         self.check_process()?;
         self.routes.get_mut(ep).ok_or(Error::StaleEp)
+    }
+
+    pub(super) fn is_connected(&self, ep: Ep) -> Result<bool> {
+        self.check_process()?;
+        let route = self.routes.get(ep).ok_or(Error::StaleEp)?;
+        let Some(Wire { lane, ep }) = self.routes.wire(ep) else {
+            return if route.is_closing { Err(Error::Closed) } else { Ok(false) };
+        };
+        with_type!(lane, T => T::seated(&self.lanes).ok_or(Error::StaleEp)?.is_connected(ep), Err(Error::StaleEp))
     }
 
     /// Why nothing can be sent on `ep`, which has no wire.

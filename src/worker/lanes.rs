@@ -9,6 +9,8 @@ pub(super) trait Seated: Transport {
 
     fn seat(lanes: &mut Lanes) -> &mut Option<Box<Self>>;
 
+    fn seated(lanes: &Lanes) -> Option<&Self>;
+
     fn lend<'a>(lent: &mut Lent<'a>, tx: &'a mut Self::Sender<'_>);
 }
 
@@ -56,6 +58,10 @@ macro_rules! lanes {
             #[inline(always)]
             fn seat(lanes: &mut Lanes) -> &mut Option<Box<Self>> {
                 &mut lanes.$field
+            }
+
+            fn seated(lanes: &Lanes) -> Option<&Self> {
+                lanes.$field.as_deref()
             }
 
             #[inline(always)]

@@ -146,6 +146,10 @@ impl Iface for Worker {
         WorkerSender::new(&mut self.hub).connect(address)
     }
 
+    fn is_connected(&self, ep: Ep) -> Result<bool> {
+        self.hub.is_connected(ep)
+    }
+
     #[inline(always)]
     fn progress(&mut self, on: impl FnMut(&mut WorkerSender<'_>, Event<'_>)) -> usize {
         self.hub.progress(on)

@@ -43,6 +43,14 @@ fn words() -> impl Iterator<Item = &'static str> {
     Lane::ALL.into_iter().map(Lane::name).chain(GROUPS.iter().map(|&(word, _)| word))
 }
 
+impl std::str::FromStr for TransportList {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::parse(text)
+    }
+}
+
 impl Value for TransportList {
     fn parse(text: &str) -> Result<Self, ParseError> {
         let items = Vec::<String>::parse(text)?;

@@ -20,7 +20,7 @@ fn send(t: &Test) {
     let far = async |ep: Endpoint, parent: &_| {
         let mut received = 0;
         while let Some(got) = ep.recv().await.unwrap() {
-            assert!(got.data == message(received), "message {received} was lost or doubled");
+            assert!(got.payload == message(received), "message {received} was lost or doubled");
             received += 1;
             // Slower than the sender, which therefore has to wait.
             thread::sleep(Duration::from_micros(200));
@@ -57,7 +57,7 @@ fn recv(t: &Test) {
             ep.send(0, b"three more").await.unwrap();
             for number in received..received + 3 {
                 let message = sweep.retry(|| ep.recv()).await.unwrap().unwrap();
-                assert_eq!((message.id, message.data), (number as u8, numbered(number)));
+                assert_eq!((message.id, message.payload), (number as u8, numbered(number)));
             }
             received += 3;
         }
@@ -74,7 +74,7 @@ fn with_key(t: &Test, near: impl AsyncFnOnce(&Endpoint, &[u8])) {
         let region = Region::new(pattern(0, LEN), Rights::ReadWrite);
         ep.send(0, &region.key()).await.unwrap();
         while let Some(message) = ep.recv().await.unwrap() {
-            ep.send(message.id, &message.data).await.unwrap();
+            ep.send(message.id, &message.payload).await.unwrap();
         }
     };
     pair(t, far, async |ep, _| {
@@ -133,11 +133,11 @@ fn get(t: &Test) {
 fn atomic(t: &Test) {
     with_region(t, async |ep, rkey| {
         let (mut sweep, mut before) = (Sweep::new(10), 0);
-        ep.atomic(rkey, 0, AtomicOp::Swap(0_u64)).await.unwrap();
+        ep.atomic_fetch(rkey, 0, AtomicOp::Swap(0_u64)).await.unwrap();
         while !sweep.is_done() {
-            let old = between_messages(ep, sweep.run(ep.atomic(rkey, 0, AtomicOp::Add(1_u64)))).await;
+            let old = between_messages(ep, sweep.run(ep.atomic_fetch(rkey, 0, AtomicOp::Add(1_u64)))).await;
             ep.flush().await.unwrap();
-            let after = ep.atomic(rkey, 0, AtomicOp::Add(0_u64)).await.unwrap();
+            let after = ep.atomic_fetch(rkey, 0, AtomicOp::Add(0_u64)).await.unwrap();
             match old {
                 Some(old) => assert_eq!((old, after), (Ok(before), before + 1)),
                 None => assert!(after - before <= 1),

@@ -133,7 +133,7 @@ fn tasks_on_several_threads_flood_each_other(t: &Test) {
         while received != [MESSAGES; SENDERS as usize] {
             let message = ep.recv().await.unwrap().unwrap();
             let count = &mut received[usize::from(message.id)];
-            assert_eq!(message.data, numbered(*count));
+            assert_eq!(message.payload, numbered(*count));
             *count += 1;
         }
         senders.join_all().await;

@@ -77,7 +77,7 @@ async fn hear(channel: &Channel) -> Vec<u8> {
 
 /// The bytes of the next message, which must come.
 async fn next(ep: &Endpoint) -> Vec<u8> {
-    ep.recv().await.unwrap().expect("the endpoint is open").data
+    ep.recv().await.unwrap().expect("the endpoint is open").payload
 }
 
 /// Waits for the end, before which no message may come.

@@ -60,6 +60,7 @@ impl Drop for Charge {
 
 /// The bytes held under one name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Usage {
     /// The name given to [`Charge::new`].
     pub name: &'static str,

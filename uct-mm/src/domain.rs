@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use ucs::alloc::{ALLOC_METHODS, Backing, Method, Request, Source};
 use ucs::racy::Memory;
-use uct_core::transport::{PrivateDomain, Registration};
+use uct_core::transport::{Block, PrivateDomain, Registration};
 use uct_core::{Buffer, Domain, Region, Result, Rights, Settings, SetupError};
 
 /// Pages that other processes can map.
@@ -66,7 +66,7 @@ impl<P: Mappable> Domain for MappingDomain<P> {
         let handle = handle.transpose().map_err(|error| SetupError::new("share a region", error))?;
         let region = Region::new(Memory::from(allocation).truncated(len), rights);
         if let Some(handle) = handle {
-            region.block().registrations().push(handle);
+            Block::of(&region).registrations().push(handle);
         }
         Ok(region)
     }

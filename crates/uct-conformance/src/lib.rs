@@ -18,7 +18,7 @@
 //! What needs knowledge of the transport is left to its own tests: a peer that corrupts its rings or sockets,
 //! counters that wrap, namespaces and lost packets. [`case!`] gives those the same processes and helpers.
 
-#[doc(hidden)]
+#[doc(hidden)] // For the macros, and no part of the API.
 pub mod cases;
 mod counting;
 mod harness;
@@ -27,12 +27,14 @@ mod pattern;
 mod subject;
 
 pub use counting::CountingAllocator;
-#[doc(hidden)]
+#[doc(hidden)] // For the macros, and no part of the API.
 pub use harness::run;
 pub use harness::{Channel, Peer, Role, Test, deny_call, repeats, scaled};
-pub use node::{Done, Erased, Log, Node, Received, Sender, Side};
+pub use node::{Done, Log, Node, Received, Side};
 pub use pattern::{numbered, pattern};
 pub use subject::Subject;
+#[doc(inline)]
+pub use uct_core::erased::{AnySender, Erased};
 
 /// Runs the whole suite on a transport, and makes [`CountingAllocator`] the global allocator.
 #[macro_export]

@@ -50,11 +50,12 @@ impl Atomic {
         }
     }
 
-    /// Applies the operation to the word at the start of `bytes`, and returns its old value. For transports.
+    /// Applies the operation to the word at the start of `bytes`, and returns its old value.
     ///
     /// # Errors
     /// [`Error::Misaligned`], if no aligned word starts there.
     #[inline]
+    #[doc(hidden)] // For sibling crates, and no part of the API.
     pub fn apply(self, bytes: RacyMut<'_>) -> Result<u64> {
         macro_rules! apply {
             ($op:expr, $word:expr) => {{

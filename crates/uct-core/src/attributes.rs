@@ -51,7 +51,7 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    /// For transports: attributes with the usual limits.
+    /// Attributes with the usual limits.
     pub fn new(
         transport: &'static str,
         device: impl Into<String>,

@@ -9,9 +9,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::memory::Block;
 use crate::{
-    Domain, Ep, Error, Event, Iface, Local, Posted, Refused, Region, Result, Retired, Rights, Rkey,
-    SetupError, Span,
+    Atomic, Domain, Ep, Error, Event, Iface, Local, Posted, RESERVED_TOKEN, Refused, Region, Result, Retired,
+    Rights, Rkey, SetupError, Span, Status,
 };
 
 /// Rounds of idle `progress` before a blocking call sleeps.
@@ -22,7 +23,8 @@ const NAP: Duration = Duration::from_millis(10);
 /// Blocking calls, for every [`Iface`].
 ///
 /// Each progresses the iface while it waits, and hands all events but its own completion to `on`. If `on`
-/// panics, the call still waits and calls it again; the panic goes on once the memory is safe.
+/// panics once the operation has begun, the call still waits and calls it again; the panic goes on at the end.
+/// None has a time limit: a peer's death ends the wait, but a peer that is stopped or does not progress holds it up.
 ///
 /// ```
 /// use uct_core::{Iface, IfaceExt, Loopback, Region, Rights, Settings, Transport};
@@ -40,6 +42,9 @@ const NAP: Duration = Duration::from_millis(10);
 /// ```
 pub trait IfaceExt: Iface + Sized {
     /// Repeats `call` for as long as it gives [`Error::WouldBlock`].
+    ///
+    /// It can also wait for an answer: let `on` put that in a [`Cell`], and `call` give `WouldBlock` while the cell
+    /// is empty and the endpoint [is connected](Iface::is_connected).
     ///
     /// # Errors
     /// Any other error of `call`.
@@ -109,6 +114,36 @@ pub trait IfaceExt: Iface + Sized {
         // SAFETY: `transfer` returns only when the region is idle, and `sink` is borrowed until then.
         let region = unsafe { Region::from_raw(sink.into(), true, Rights::None) };
         transfer(self, region, |iface, local| iface.get_zcopy(rkey, offset, local, 0), on)
+    }
+
+    /// Applies `op` to the word at `offset`, and returns its old value.
+    ///
+    /// # Errors
+    /// Those of [`atomic_fetch`](crate::Tx::atomic_fetch) and of its completion.
+    #[inline]
+    fn atomic_fetch_blocking(
+        &mut self,
+        rkey: Rkey,
+        offset: u64,
+        op: impl Into<Atomic>,
+        mut on: impl FnMut(&mut Self::Sender<'_>, Event<'_>),
+    ) -> Result<u64> {
+        let op = op.into();
+        match self.retry(|iface| iface.atomic_fetch(rkey, offset, op, RESERVED_TOKEN), &mut on)? {
+            Some(old) => Ok(old),
+            None => completion(self, on)?.ok_or(Error::Protocol("an atomic operation fetched no value")),
+        }
+    }
+
+    /// Returns when all that was accepted on `ep` is at the target.
+    ///
+    /// # Errors
+    /// Those of [`flush`](crate::Tx::flush) and of its completion.
+    fn flush_blocking(&mut self, ep: Ep, mut on: impl FnMut(&mut Self::Sender<'_>, Event<'_>)) -> Result<()> {
+        match self.retry(|iface| iface.flush(ep, RESERVED_TOKEN), &mut on)? {
+            Status::Done => Ok(()),
+            Status::Pending => completion(self, on).map(drop),
+        }
     }
 
     /// Runs `body`, which may lend slices to any number of operations and to peers, and then waits until
@@ -188,6 +223,32 @@ impl<'env> Scope<'env> {
     }
 }
 
+/// Waits for the operation that has the reserved token, and returns the value that it fetched.
+fn completion<I: Iface>(
+    iface: &mut I,
+    mut on: impl FnMut(&mut I::Sender<'_>, Event<'_>),
+) -> Result<Option<u64>> {
+    let outcome = Cell::new(None);
+    // A completion that a panic left behind would be taken for that of the next call.
+    let mut handler = Shielded {
+        on: |tx: &mut I::Sender<'_>, event: Event<'_>| match event {
+            Event::Completed(done) if done.token == RESERVED_TOKEN => {
+                outcome.set(Some(done.result.map(|()| done.value)));
+            }
+            event => on(tx, event),
+        },
+        panic: None,
+    };
+    let mut idle = 0;
+    loop {
+        step(iface, &mut idle, |tx, event| handler.call(tx, event));
+        if let Some(outcome) = outcome.get() {
+            handler.finish();
+            return outcome;
+        }
+    }
+}
+
 /// Posts one operation on all of `region`, and waits for its result and for the region to be idle.
 fn transfer<I: Iface>(
     iface: &mut I,
@@ -196,7 +257,7 @@ fn transfer<I: Iface>(
     mut on: impl FnMut(&mut I::Sender<'_>, Event<'_>),
 ) -> Result<()> {
     let abort = AbortOnUnwind;
-    let (block, result) = (Arc::as_ptr(region.block()), Cell::new(None));
+    let (block, result) = (Arc::as_ptr(Block::of(&region)), Cell::new(None));
     let mut handler = Shielded {
         on: |tx: &mut I::Sender<'_>, event: Event<'_>| match event {
             Event::Completed(done) if matches!(&done.local, Some(Local::Span(span)) if span.is_of(block)) => {

@@ -4,6 +4,7 @@ use std::{fmt, io};
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
+use ucs::settings::SettingError;
 
 /// The result of a call on the data path.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -143,7 +144,8 @@ impl Error {
 }
 
 /// Why an iface could not be opened, or memory not be had: the operation, its cause, and what to do.
-#[derive(Debug)]
+///
+/// `Debug` gives the same sentence as `Display`, since that is what `main` and `unwrap` print.
 pub struct SetupError {
     operation: String,
     cause: Box<dyn std::error::Error + Send + Sync>,
@@ -188,4 +190,16 @@ impl fmt::Display for SetupError {
     }
 }
 
+impl fmt::Debug for SetupError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 impl std::error::Error for SetupError {}
+
+impl From<SettingError> for SetupError {
+    fn from(error: SettingError) -> Self {
+        Self::new("use the settings", error)
+    }
+}

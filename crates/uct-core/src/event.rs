@@ -2,8 +2,12 @@
 
 use crate::{Ep, Error, Local, Payload, Result};
 
-/// The caller's own number for an operation, returned in its [`Completion`].
+/// The caller's own number for an operation, returned in its [`Completion`]. Any but [`RESERVED_TOKEN`] will do.
 pub type Token = u64;
+
+/// The token by which [blocking calls](crate::IfaceExt) know their own completion. No counter, index or address
+/// comes near it.
+pub const RESERVED_TOKEN: Token = 0xb10c_b10c_b10c_b10c;
 
 /// Something that happened, as reported by [`Iface::progress`](crate::Iface::progress).
 ///
@@ -39,7 +43,7 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// For transports.
+    /// A message to hand to a handler.
     #[inline]
     pub fn new(ep: Ep, id: u8, payload: Payload<'a>) -> Self {
         Self { ep, id, payload }
@@ -64,7 +68,7 @@ pub struct Completion<'a> {
 }
 
 impl Completion<'_> {
-    /// For transports: a completion that carries nothing.
+    /// A completion that carries nothing.
     pub fn new(token: Token, result: Result<()>) -> Self {
         Self { token, result, local: None, payload: None, value: None }
     }

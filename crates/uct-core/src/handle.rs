@@ -29,16 +29,6 @@ pub struct Rkey {
 }
 
 impl Rkey {
-    /// For transports: a handle for the import `id`.
-    pub fn new(id: Id, ep: Ep, len: u64, direct: bool) -> Self {
-        Self { id, ep, len, direct }
-    }
-
-    /// For transports: the id given to [`new`](Self::new).
-    pub fn id(self) -> Id {
-        self.id
-    }
-
     /// The endpoint that it was imported on.
     #[inline]
     pub fn ep(self) -> Ep {
@@ -55,6 +45,19 @@ impl Rkey {
     #[inline]
     pub fn is_direct(self) -> bool {
         self.direct
+    }
+}
+
+/// For those who implement [`Iface`](crate::Iface) without the engine.
+impl Rkey {
+    /// A handle for the import `id`.
+    pub fn new(id: Id, ep: Ep, len: u64, direct: bool) -> Self {
+        Self { id, ep, len, direct }
+    }
+
+    /// The id given to [`new`](Self::new).
+    pub fn id(self) -> Id {
+        self.id
     }
 }
 

@@ -211,6 +211,14 @@ pub trait Iface: Tx + AsFd + Send + 'static {
     #[doc(alias = "uct_ep_create")]
     fn connect(&mut self, address: &[u8]) -> Result<Ep>;
 
+    /// Whether `ep` has come up, for code that does not see the iface's events. It can say so before
+    /// [`Event::Connected`] is reported.
+    ///
+    /// # Errors
+    /// [`Error::Closed`], or the reason for its failure, while it is ending; then [`Error::StaleEp`].
+    /// [`Error::Forked`].
+    fn is_connected(&self, ep: Ep) -> Result<bool>;
+
     /// Does the work that is due, and hands each event to `on`. Returns zero if it found nothing to do.
     ///
     /// If `on` panics, that event counts as delivered and the iface stays usable.
@@ -286,12 +294,12 @@ pub struct Device {
 }
 
 impl Device {
-    /// For transports: one that is known to be of no use.
+    /// A device of `T` that is known to be of no use.
     pub fn unusable<T: Transport>(name: &str, why: SetupError) -> Self {
         Self { transport: T::NAME, name: name.to_owned(), attributes: Err(why), details: Vec::new() }
     }
 
-    /// For transports: finds out by opening it.
+    /// Finds out what a device of `T` can do, by opening it.
     pub fn probe<T: Transport>(name: &str, settings: &Settings) -> Self {
         let attributes = T::open(Some(name), settings).map(|iface| iface.attributes().clone());
         Self { transport: T::NAME, name: name.to_owned(), attributes, details: Vec::new() }

@@ -7,6 +7,8 @@
 mod atomic;
 mod attributes;
 mod blocking;
+#[doc(hidden)] // For sibling crates, and no part of the API.
+pub mod erased;
 mod error;
 mod event;
 mod handle;
@@ -21,7 +23,7 @@ pub use atomic::{Atomic, AtomicOp};
 pub use attributes::{Attributes, Features};
 pub use blocking::{IfaceExt, Scope};
 pub use error::{Error, Limit, Malformed, Result, SetupError};
-pub use event::{Completion, Event, Message, Posted, Refused, Status, Token};
+pub use event::{Completion, Event, Message, Posted, RESERVED_TOKEN, Refused, Status, Token};
 pub use handle::{Ep, Rkey};
 pub use iface::{Device, Iface, Transport, Tx};
 pub use loopback::Loopback;

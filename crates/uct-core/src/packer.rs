@@ -17,21 +17,21 @@ pub struct Packer<'a> {
     len: usize,
 }
 
-impl<'a> Packer<'a> {
-    /// For transports: lets `pack` write into `room`, and returns how many bytes it wrote.
-    ///
-    /// # Errors
-    /// [`Error::TooLarge`] if they did not fit.
-    #[inline(always)]
-    pub fn fill(room: RacyMut<'a>, pack: impl FnOnce(&mut Packer<'_>)) -> Result<usize> {
-        let mut packer = Packer { room, len: 0 };
-        pack(&mut packer);
-        match packer.len {
-            size if size > room.len() => Err(Error::TooLarge { size, limit: room.len() }),
-            len => Ok(len),
-        }
+/// Lets `pack` write into `room`, and returns how many bytes it wrote.
+///
+/// # Errors
+/// [`Error::TooLarge`] if they did not fit.
+#[inline(always)]
+pub fn pack_into(room: RacyMut<'_>, pack: impl FnOnce(&mut Packer<'_>)) -> Result<usize> {
+    let mut packer = Packer { room, len: 0 };
+    pack(&mut packer);
+    match packer.len {
+        size if size > room.len() => Err(Error::TooLarge { size, limit: room.len() }),
+        len => Ok(len),
     }
+}
 
+impl Packer<'_> {
     /// Appends `bytes`.
     #[inline(always)]
     pub fn push(&mut self, bytes: &[u8]) {

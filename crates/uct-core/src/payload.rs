@@ -40,12 +40,6 @@ pub struct Payload<'a> {
 }
 
 impl<'a> Payload<'a> {
-    /// For transports: `bytes`, which [`keep`](Self::keep) copies into `keeper`.
-    #[inline]
-    pub fn new(bytes: Racy<'a>, keeper: &'a Keeper) -> Self {
-        Self { bytes, keeper }
-    }
-
     /// The number of bytes.
     #[inline]
     pub fn len(&self) -> usize {
@@ -167,6 +161,12 @@ impl Keeper {
     pub fn new(settings: &Settings) -> Self {
         let (max, headroom) = (settings.get(&KEEP_MAX).0, settings.get(&KEEP_HEADROOM).0);
         Self { pools: RefCell::default(), kept: Arc::default(), max, headroom }
+    }
+
+    /// `bytes` as a payload, which [`keep`](Payload::keep) copies into these pools.
+    #[inline]
+    pub fn payload<'a>(&'a self, bytes: Racy<'a>) -> Payload<'a> {
+        Payload { bytes, keeper: self }
     }
 
     fn keep(&self, bytes: Racy<'_>) -> Result<Kept> {

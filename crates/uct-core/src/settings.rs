@@ -1,10 +1,10 @@
 use std::time::Duration;
 
-pub use ucs::alloc::ALLOC_METHODS;
+pub use ucs::alloc::{ALLOC_METHODS, Method};
 pub use ucs::racy::STREAM_FROM;
 pub use ucs::settings::{Count, Entry, Setting, Size};
 
-use crate::transport::{DeviceList, PortRange};
+pub use crate::transport::network::{DeviceList, PortRange};
 
 /// The most endpoints that one iface has at once.
 pub static MAX_ENDPOINTS: Setting<Count> =
@@ -58,6 +58,7 @@ pub static KEEPALIVE_TIMEOUT: Setting<Duration> = Setting::new(
 .range("5s", "600s");
 
 /// All of the above.
+#[doc(hidden)] // For sibling crates, and no part of the API.
 pub static ALL: &[&dyn Entry] = &[
     &ALLOC_METHODS,
     &STREAM_FROM,

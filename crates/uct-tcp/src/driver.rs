@@ -94,7 +94,7 @@ impl Sockets {
         let work = self.board.poll(core, &mut signals);
         for signal in signals.drain(..) {
             match signal {
-                Signal::Opened { ep, socket, peer_process } => {
+                Signal::Opened { ep, socket, peer_process, .. } => {
                     self.network.tune(&*socket).unwrap_or_else(|error| core.end(ep, Err(error)));
                     if self.inlets.len() <= ep.index() {
                         self.inlets.resize_with(ep.index() + 1, || None);

@@ -12,7 +12,7 @@ pub const GOODBYE: [u8; HEADER] = [0, 0, 0, 0, 0, 0, END, 0];
 /// The length of a header.
 pub const HEADER: usize = 8;
 /// The longest body of a record, which is gathered before it is delivered.
-pub const MAX_RECORD: usize = (64 << 10) + 64;
+pub const MAX_RECORD: usize = (64 << 10) + uct_core::transport::MAX_HEADER;
 /// The longest body of a bulk frame, which is handed on as it comes.
 pub const MAX_BULK: usize = 1 << 20;
 

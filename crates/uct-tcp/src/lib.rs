@@ -1,7 +1,7 @@
 //! The `tcp` transport: one connection to each peer, and no thread. Its traffic is not encrypted.
 
 mod driver;
-#[doc(hidden)]
+#[doc(hidden)] // For tests and fuzzing, and no part of the API.
 pub mod framing;
 mod inbox;
 mod linger;

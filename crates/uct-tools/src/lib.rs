@@ -1,4 +1,7 @@
 //! What `uct-info` and `uct-perftest` share: a failure is one line and a non-zero status.
+//!
+//! This library is no part of the API.
+#![doc(hidden)]
 
 use std::fmt::Display;
 use std::io::{self, Write};

@@ -46,7 +46,7 @@ impl PipeDriver {
         let work = self.board.poll(core, &mut signals);
         for signal in signals {
             let (ep, step) = match signal {
-                Signal::Opened { ep, socket, peer_process } => {
+                Signal::Opened { ep, socket, peer_process, .. } => {
                     (ep, self.offer_pipe(ep, socket, peer_process))
                 }
                 Signal::Readable(ep) => (ep, self.take_pipe(core, ep)),

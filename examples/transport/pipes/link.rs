@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use rustix::io::{Errno, write};
-use uct_core::transport::Link;
+use uct_core::transport::{Link, MAX_HEADER};
 use uct_core::ucs::os::PrivateFd;
 use uct_core::ucs::racy::RacyMut;
 use uct_core::{Error, Result};
@@ -32,8 +32,7 @@ impl PipeLink {
 impl Link for PipeLink {
     const NAME: &'static str = "pipes";
     const MAX_RECORD: usize = MAX_PACKET - TAG_LEN;
-    /// The engine puts up to 64 bytes of its own in front.
-    const MAX_MESSAGE: usize = Self::MAX_RECORD - 64;
+    const MAX_MESSAGE: usize = Self::MAX_RECORD - MAX_HEADER;
     /// What is in a pipe outlives its writer.
     const DELIVERS_ON_SEND: bool = true;
 

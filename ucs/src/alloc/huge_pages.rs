@@ -15,7 +15,10 @@ pub(super) fn transparent_size() -> io::Result<usize> {
 }
 
 /// The size of the reserved huge pages that `MAP_HUGETLB` gives.
-pub(super) fn reserved_size() -> io::Result<usize> {
+///
+/// # Errors
+/// If the system reports none.
+pub fn reserved_size() -> io::Result<usize> {
     static SIZE: OnceLock<usize> = OnceLock::new();
     let read = || size_in_meminfo(&fs::read_to_string("/proc/meminfo").ok()?);
     remember(&SIZE, read).ok_or_else(|| skipped("/proc/meminfo reports no huge page size"))

@@ -21,6 +21,8 @@ use std::io;
 
 pub use allocation::{Allocation, Backing};
 pub use error::AllocError;
+#[doc(hidden)] // For sibling crates, and no part of the API.
+pub use huge_pages::reserved_size as huge_page_size;
 pub use request::Request;
 
 use crate::settings::Setting;
@@ -31,6 +33,7 @@ crate::word_enum! {
     /// `Thp` and `Huge` give way to a later `Heap` or `Mmap` in the list when the request would fill no more
     /// than half a huge page.
     #[doc(alias = "uct_alloc_method_t")]
+    #[non_exhaustive]
     pub enum Method {
         /// The first memory domain that can allocate. If that one fails, nothing else is tried.
         Md = "md",

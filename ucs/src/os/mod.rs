@@ -8,6 +8,7 @@ use std::io::Read;
 use std::time::Duration;
 
 pub use fork::{PrivateFd, Process};
+#[doc(hidden)] // For sibling crates, and no part of the API.
 pub use peer::{peer_pid, peer_pidfd};
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -31,6 +32,7 @@ pub fn random_id() -> u64 {
 
 /// A monotonic clock that moves once per kernel tick, and costs a few nanoseconds to read.
 #[inline]
+#[doc(hidden)] // For sibling crates, and no part of the API.
 pub fn coarse_now() -> Duration {
     let now = clock_gettime(ClockId::MonotonicCoarse);
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
@@ -39,6 +41,7 @@ pub fn coarse_now() -> Duration {
 /// The value of `vm.max_map_count`, if this process is so near to it that the kernel refuses to map.
 ///
 /// It allocates nothing, since an allocation may need a mapping.
+#[doc(hidden)] // For sibling crates, and no part of the API.
 pub fn exhausted_mapping_limit() -> Option<u64> {
     /// The kernel keeps a few in hand when it moves a mapping.
     const SLACK: u64 = 8;

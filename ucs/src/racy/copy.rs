@@ -61,6 +61,7 @@ pub(super) unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
 
 /// Starts to fetch the cache line at `address` for writing. Any address will do.
 #[inline(always)]
+#[doc(hidden)] // For sibling crates, and no part of the API.
 pub fn prefetch_for_write(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch changes nothing and never faults.

@@ -52,6 +52,7 @@ impl Memory {
     }
 
     /// Whether the pages that it lies in hold nothing else, as those of an [`Allocation`] do.
+    #[doc(hidden)] // For sibling crates, and no part of the API.
     pub fn owns_its_pages(&self) -> bool {
         self.owner().is_some_and(|SealedAllocation(allocation)| {
             allocation.as_non_null().len().is_multiple_of(rustix::param::page_size())

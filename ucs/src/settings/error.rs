@@ -19,8 +19,8 @@ impl ParseError {
     }
 }
 
-/// A value that a setting refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// A value that a setting refused. `Debug` gives the same sentence as `Display`, for `main` to print.
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{variable}={value:?}: {reason} (it takes {accepts})")]
 pub struct SettingError {
     variable: String,
@@ -38,6 +38,12 @@ impl SettingError {
     /// The variable of the setting, such as `UCT_RING_MAX`.
     pub fn variable(&self) -> &str {
         &self.variable
+    }
+}
+
+impl fmt::Debug for SettingError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -60,8 +60,8 @@ impl<T: Value> Setting<T> {
     }
 }
 
-/// A [`Setting`] of any type, so that settings can be listed and read from text.
-pub trait Entry: fmt::Debug + Sync {
+/// A [`Setting`] of any type, so that settings can be listed and read from text. No other type implements it.
+pub trait Entry: sealed::Sealed + fmt::Debug + Sync {
     /// The environment variable, such as `UCT_RING_MAX`.
     fn variable(&self) -> String;
 
@@ -82,6 +82,12 @@ pub trait Entry: fmt::Debug + Sync {
     /// # Errors
     /// The value is malformed or out of range.
     fn apply(&self, settings: Settings, text: &str) -> Result<Settings, SettingError>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl<T: super::Value> Sealed for super::Setting<T> {}
 }
 
 impl<T: Value> Entry for Setting<T> {

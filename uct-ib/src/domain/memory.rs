@@ -4,7 +4,7 @@
 use std::io;
 
 use ucs::alloc::{self, Backing, Method, Source};
-use uct_core::transport::{Block, InFlight};
+use uct_core::transport::{Block, InFlight, Registrations};
 use uct_core::{Buffer, Domain, Error, Region, Rights, SetupError};
 
 use super::VerbsDomain;
@@ -25,7 +25,7 @@ impl Domain for VerbsDomain {
         let guard = self.cache.find(unsafe { Request::new(allocation.as_non_null(), Access::LOCAL_WRITE) });
         let mut buffer = Buffer::from(allocation);
         if let Some(guard) = guard {
-            self.attach(buffer.registrations(), Access::LOCAL_WRITE, guard);
+            self.attach(Registrations::on(&buffer), Access::LOCAL_WRITE, guard);
         }
         buffer.set_len(len).map_err(|error| SetupError::new("allocate a buffer", error))?;
         Ok(buffer)
@@ -37,7 +37,7 @@ impl Domain for VerbsDomain {
     }
 
     fn register(&self, region: &Region) -> Result<(), SetupError> {
-        let (block, access) = (region.block(), access_to(region.block()));
+        let (block, access) = (Block::of(region), access_to(Block::of(region)));
         if region.is_empty() || self.attached(block.registrations(), access).is_some() {
             return Ok(());
         }

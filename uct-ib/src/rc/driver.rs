@@ -177,7 +177,7 @@ impl Adapter {
         let mut work = self.board.poll(core, &mut signals);
         for signal in signals.drain(..) {
             match signal {
-                Signal::Opened { ep, socket, peer_process } => {
+                Signal::Opened { ep, socket, peer_process, .. } => {
                     self.network.tune(&*socket).unwrap_or_else(|error| core.end(ep, Err(error)));
                     self.add(core, ep, SideChannel::new(socket), peer_process);
                 }

@@ -179,7 +179,7 @@ impl Domain for CmaDomain {
     }
 
     fn register(&self, region: &Region) -> Result<(), SetupError> {
-        let registrations = region.block().registrations();
+        let registrations = Block::of(region).registrations();
         if region.rights() != Rights::None && registrations.of::<Exposed>().next().is_none() {
             registrations.push(Exposed);
         }

@@ -68,7 +68,7 @@ impl<B: Backend> Queues<B> {
         let work = self.board.poll(core, &mut signals);
         for signal in signals.drain(..) {
             match signal {
-                Signal::Opened { ep, socket, peer_process } => {
+                Signal::Opened { ep, socket, peer_process, .. } => {
                     self.handshakes.insert(ep, Handshake::new(ep, peer_process, Line::new(socket)));
                     self.shake_hands(core, ep);
                 }

@@ -4,7 +4,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::fs;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -12,7 +11,7 @@ use rustix::io::Errno;
 use rustix::mm::{Advice, madvise};
 use rustix::param::page_size;
 use rustix::process::geteuid;
-use ucs::alloc::Backing;
+use ucs::alloc::{Backing, huge_page_size};
 use ucs::racy::{Memory, Racy};
 use uct_core::transport::Grant;
 use uct_core::{Error, Result};
@@ -46,7 +45,7 @@ impl Segment {
     /// `len` is a whole number of pages.
     pub(super) fn new(len: usize) -> Result<Self> {
         assert!(len.is_multiple_of(page_size()) && isize::try_from(len).is_ok());
-        let huge = (len > page_size() && huge_page_size().is_some_and(|huge_page| len > huge_page / 2))
+        let huge = (len > page_size() && huge_page_size().is_ok_and(|huge_page| len > huge_page / 2))
             .then(|| Self::with_flags(len, libc::SHM_HUGETLB));
         huge.and_then(Result::ok).map_or_else(|| Self::with_flags(len, 0), Ok)
     }
@@ -131,12 +130,6 @@ fn explain(error: Error) -> Error {
         Error::Os { errno: libc::EACCES, .. } => DENIED,
         error => error,
     }
-}
-
-fn huge_page_size() -> Option<usize> {
-    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
-    let kib = meminfo.lines().find_map(|line| line.strip_prefix("Hugepagesize:")?.strip_suffix("kB"))?;
-    kib.trim().parse::<usize>().ok()?.checked_mul(1024)
 }
 
 #[cfg(test)]

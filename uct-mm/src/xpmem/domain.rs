@@ -1,7 +1,7 @@
 //! Decides which regions are exported.
 #![allow(unsafe_code)]
 
-use uct_core::transport::{PrivateDomain, Registration};
+use uct_core::transport::{Block, PrivateDomain, Registration};
 use uct_core::{Buffer, Domain, Region, Rights, Settings, SetupError};
 
 use super::library::Library;
@@ -33,7 +33,7 @@ impl Exporter {
     /// # Safety
     /// That of [`Xpmem::export`](super::Xpmem::export).
     pub(super) unsafe fn export(&self, region: &Region) -> Result<(), SetupError> {
-        let block = region.block();
+        let block = Block::of(region);
         // The driver attaches only for writing.
         if region.rights() == Rights::ReadWrite && !region.is_empty() && grant_of(block).is_none() {
             // SAFETY: peers may write the region, the caller vouches for the rest of its pages, and a
@@ -57,7 +57,7 @@ impl Domain for Exporter {
     }
 
     fn register(&self, region: &Region) -> Result<(), SetupError> {
-        if !region.block().memory().owns_its_pages() {
+        if !Block::of(region).memory().owns_its_pages() {
             return Ok(());
         }
         // SAFETY: nothing else lies in its pages.

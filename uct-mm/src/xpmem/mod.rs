@@ -107,7 +107,7 @@ impl Backend for Segments {
     }
 
     fn card(&self) -> Card {
-        let [segment, _] = grant_of(self.probe.block()).unwrap_or_default();
+        let [segment, _] = grant_of(Block::of(&self.probe)).unwrap_or_default();
         [segment, 0, 0, 0]
     }
 

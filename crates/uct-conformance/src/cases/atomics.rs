@@ -1,11 +1,13 @@
 //! Atomic operations, alone and under contention.
 
-use uct_core::{Atomic, AtomicOp, Error, Features, Region, Rights, Tx};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use uct_core::{Atomic, AtomicOp, Error, Event, Features, Iface, IfaceExt, Region, Rights, Tx};
 
 use super::contents;
 use crate::node::{Memory, Way};
 use crate::pattern::scramble;
-use crate::{Test, pattern, repeats};
+use crate::{Node, Test, pattern, repeats};
 
 /// `op` on a word of `width` bytes, with its operands cut to fit.
 fn sized(op: AtomicOp<u64>, width: usize) -> Atomic {
@@ -70,6 +72,39 @@ pub(super) fn every_operation_changes_its_word_and_no_other(t: &Test) {
             assert_eq!(contents(&region), after, "{memory:?}");
         }
     });
+}
+
+pub(super) fn blocking_calls_take_only_their_own_completions(t: &Test) {
+    let mut node = t.node();
+    let address = node.address().to_vec();
+    let ep = node.connect(&address).unwrap();
+    let region = Region::new(vec![0; 16], Rights::ReadWrite);
+    let rkey = node.imported(ep, &region.key()).unwrap();
+    region.atomic(0, AtomicOp::Swap(40_u64)).unwrap();
+    let other = node.post(ep, |tx| tx.atomic_fetch(rkey, 8, AtomicOp::Or(0_u64), 0)).unwrap();
+
+    let Node { iface, log, .. } = &mut node;
+    let old = iface.atomic_fetch_blocking(rkey, 0, AtomicOp::Add(2_u64), |_, event| log.record(event));
+    assert_eq!(old, Ok(40));
+    iface.retry(|iface| iface.put_short(rkey, 12, b"last"), |_, event| log.record(event)).unwrap();
+    iface.flush_blocking(ep, |_, event| log.record(event)).unwrap();
+    assert_eq!(contents(&region), [&42_u64.to_ne_bytes()[..], &[0; 4], b"last"].concat());
+    assert!(log.completions.keys().copied().eq(other.is_none().then_some(0)));
+
+    // The completion of a call whose handler panics must not be taken for that of the next.
+    iface.retry(|iface| iface.am_short(ep, 1, &[]), |_, event| log.record(event)).unwrap();
+    let _ = catch_unwind(AssertUnwindSafe(|| {
+        iface.atomic_fetch_blocking(rkey, 0, AtomicOp::Add(1_u64), |_, event| match event {
+            Event::Message(_) => resume_unwind(Box::new(())),
+            event => log.record(event),
+        })
+    }));
+    let old = iface.atomic_fetch_blocking(rkey, 0, AtomicOp::Add(1_u64), |_, event| log.record(event));
+    assert_eq!(old, Ok(43));
+
+    drop(region);
+    let late = iface.atomic_fetch_blocking(rkey, 0, AtomicOp::Add(1_u64), |_, event| log.record(event));
+    assert!(late == Err(Error::RegionGone) || rkey.is_direct(), "{late:?}");
 }
 
 pub(super) fn a_misaligned_word_is_refused(t: &Test) {

@@ -31,6 +31,25 @@ pub(super) fn an_iface_reaches_itself(t: &Test) {
     assert_eq!((&ping.bytes[..], &pong.bytes[..], pong.ep), (&b"ping"[..], &b"pong"[..], ep));
 }
 
+pub(super) fn is_connected_follows_the_life_of_an_endpoint(t: &Test) {
+    let mut node = t.node();
+    if node.attributes().features.contains(Features::INTER_PROCESS) {
+        let idle = t.node();
+        let ep = node.connect(idle.address()).unwrap();
+        node.poll();
+        assert_eq!(node.is_connected(ep), Ok(false));
+    }
+    let mut node = t.node();
+    let address = node.address().to_vec();
+    let ep = node.connect(&address).unwrap();
+    node.post(ep, |tx| tx.am_short(ep, 1, &[])).unwrap();
+    assert_eq!(node.is_connected(ep), Ok(true));
+    node.close(ep).unwrap();
+    assert_eq!(node.is_connected(ep), Err(Error::Closed));
+    node.end_of(ep).unwrap();
+    assert_eq!(node.is_connected(ep), Err(Error::StaleEp));
+}
+
 pub(super) fn both_sides_connect_at_once(t: &Test) {
     t.needs(Features::INTER_PROCESS);
     let play = |channel: &Channel, seed| {

@@ -12,7 +12,7 @@ use uct_core::{AtomicOp, Error, Event, Features, Iface, IfaceExt, Posted, Rights
 
 use super::open_fds;
 use crate::node::{Memory, Way};
-use crate::{CountingAllocator, Erased, Node, Sender, Side, Test, pattern, repeats};
+use crate::{AnySender, CountingAllocator, Erased, Node, Side, Test, pattern, repeats};
 
 /// The free memory of the machine, or of the container if that has less.
 fn free_memory() -> usize {
@@ -192,7 +192,7 @@ pub(super) fn nothing_is_allocated_per_operation(t: &Test) {
         let local = side.domain().region(4096, Rights::None).unwrap();
         let span = || local.span(0, 1024).unwrap().into();
         let (received, completed) = (Cell::new(0), Cell::new(0));
-        let on = |_: &mut Sender<'_>, event: Event<'_>| match event {
+        let on = |_: &mut AnySender<'_>, event: Event<'_>| match event {
             Event::Message(message) => {
                 received.update(|count| count + u64::from(message.payload.keep().is_ok()))
             }

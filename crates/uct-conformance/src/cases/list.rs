@@ -38,6 +38,7 @@ macro_rules! each_case {
                 each_of_many_callers_is_answered_on_its_own_endpoint
                 close_delivers_and_completes_all_that_was_accepted
                 both_sides_close_at_once_and_connect_again
+                is_connected_follows_the_life_of_an_endpoint
                 closing_while_connecting_ends_the_endpoint
                 dropping_an_iface_closes_its_endpoints
                 a_malformed_address_is_refused_and_says_how
@@ -78,6 +79,7 @@ macro_rules! each_case {
             }
             atomics {
                 every_operation_changes_its_word_and_no_other
+                blocking_calls_take_only_their_own_completions
                 a_misaligned_word_is_refused
                 one_sided_atomics_need_no_progress_by_the_target
                 contenders_lose_no_update

@@ -10,7 +10,7 @@ use uct_core::{
 use super::{contents, malformed};
 use crate::node::{Memory, Way};
 use crate::pattern::assert_same;
-use crate::{Log, Node, Sender, Test, numbered, pattern};
+use crate::{AnySender, Log, Node, Test, numbered, pattern};
 
 /// Panics without a message.
 fn blow_up() -> ! {
@@ -172,7 +172,7 @@ pub(super) fn a_panic_in_a_handler_loses_only_its_event(t: &Test) {
         let get = side.post_local(ep, sink, |tx, sink| tx.get_zcopy(rkey, 0, sink, token)).unwrap();
         let blow_up_until = |node: &mut Node, done: &dyn Fn(&Log) -> bool| {
             while !done(&node.log) {
-                let handler = |_: &mut Sender<'_>, event: Event<'_>| {
+                let handler = |_: &mut AnySender<'_>, event: Event<'_>| {
                     node.log.record(event);
                     blow_up()
                 };

@@ -6,6 +6,7 @@ use uct_core::{Ep, Event, Local, Result, Token};
 
 /// A copy of a message.
 #[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Received {
     /// Where it came from.
     pub ep: Ep,
@@ -18,6 +19,7 @@ pub struct Received {
 /// A copy of a [`Completion`](uct_core::Completion).
 #[derive(Debug)]
 #[expect(missing_docs, reason = "`Completion` describes these")]
+#[non_exhaustive]
 pub struct Done {
     pub result: Result<()>,
     pub local: Option<Local>,

@@ -3,7 +3,6 @@
 //! They wait as an application would, by sleeping on the fd, so a lost wake-up fails whichever case meets it.
 
 mod calls;
-mod erased;
 mod log;
 mod side;
 mod ways;
@@ -12,12 +11,12 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-pub use erased::{Erased, Sender};
 pub use log::{Done, Log, Received};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 pub(crate) use side::Memory;
 pub use side::Side;
+pub(crate) use uct_core::erased::{AnySender, Erased};
 use uct_core::{Event, Iface, Message, Token};
 pub(crate) use ways::Way;
 
@@ -54,7 +53,7 @@ impl Node {
     }
 
     /// Progresses once, and hands messages to `on` in place of the log.
-    pub fn poll_with(&mut self, mut on: impl FnMut(&mut Sender<'_>, Message<'_>)) -> usize {
+    pub fn poll_with(&mut self, mut on: impl FnMut(&mut AnySender<'_>, Message<'_>)) -> usize {
         self.iface.progress(|tx, event| match event {
             Event::Message(message) => {
                 self.log.check(&event);
@@ -88,7 +87,7 @@ impl Node {
 
     /// Hands the next `count` messages to `on` inside `progress`. None may be in the log already.
     #[track_caller]
-    pub fn handle(&mut self, count: u64, mut on: impl FnMut(&mut Sender<'_>, Message<'_>)) {
+    pub fn handle(&mut self, count: u64, mut on: impl FnMut(&mut AnySender<'_>, Message<'_>)) {
         assert!(self.log.messages.is_empty(), "messages came before their handler");
         let mut handled = 0;
         while handled < count {

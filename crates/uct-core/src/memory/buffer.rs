@@ -78,11 +78,6 @@ impl Buffer {
         }
     }
 
-    /// For transports: what domains have hung on it.
-    pub fn registrations(&self) -> &Registrations {
-        &self.0.registrations
-    }
-
     /// All of its memory, in use or not, for a device to read or write while nothing else does.
     pub(super) fn all_raw(&mut self) -> NonNull<[u8]> {
         match &mut self.0.storage {
@@ -97,6 +92,13 @@ impl Buffer {
             Storage::Allocation(allocation) => allocation,
             Storage::Vec(vec) => vec,
         }
+    }
+}
+
+impl Registrations {
+    /// What domains have hung on `buffer`.
+    pub fn on(buffer: &Buffer) -> &Self {
+        &buffer.0.registrations
     }
 }
 

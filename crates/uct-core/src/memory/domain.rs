@@ -48,6 +48,7 @@ pub trait Domain: Debug + Send + Sync {
 
 impl SetupError {
     /// The failure to allocate a `name`, such as `region`, of `len` bytes. It keeps only the reason of `error`.
+    #[doc(hidden)] // For sibling crates, and no part of the API.
     pub fn allocation(name: &str, len: usize, error: AllocError) -> Self {
         let operation = format!("allocate a {name} of {len} bytes");
         match error {

@@ -61,6 +61,7 @@ impl From<Vec<Span>> for Local {
 
 /// One run of bytes of an [`InFlight`], for a device or the kernel to move. It is valid as long as that is.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Piece<'a> {
     /// The bytes, which may be written if the operation was made `writable`.
     pub bytes: NonNull<[u8]>,
@@ -70,6 +71,7 @@ pub struct Piece<'a> {
 
 /// Memory that the library owns.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Owner<'a> {
     /// All of it.
     pub all: NonNull<[u8]>,
@@ -218,7 +220,7 @@ impl InFlight {
             && !buffer.is_empty()
         {
             let (len, all) = (buffer.len(), buffer.all_raw());
-            let owner = Some(Owner { all, registrations: buffer.registrations() });
+            let owner = Some(Owner { all, registrations: Registrations::on(buffer) });
             return visit(Piece { bytes: NonNull::slice_from_raw_parts(all.cast(), len), owner });
         }
         for span in self.local.spans_mut().iter().filter(|span| !span.is_empty()) {

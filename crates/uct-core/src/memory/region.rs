@@ -147,10 +147,12 @@ impl Region {
     pub fn retire(self) -> Retired {
         Retired(self.0.alive.get_or_init(Arc::default).clone())
     }
+}
 
-    /// For transports: the memory and its registrations.
-    pub fn block(&self) -> &Arc<Block> {
-        &self.0
+impl Block {
+    /// The memory of `region`.
+    pub fn of(region: &Region) -> &Arc<Self> {
+        &region.0
     }
 }
 

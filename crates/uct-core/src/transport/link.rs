@@ -13,14 +13,17 @@ use crate::{Completion, Ep, Error, Result};
 /// What an importer needs to reach a region without the queue. Its meaning is the transport's own.
 pub type Grant = [u64; 2];
 
+/// The most bytes that the engine puts before a message's worth in one record.
+pub const MAX_HEADER: usize = 64;
+
 /// The sending half of a transport: an ordered, reliable stream of tagged records to each peer.
 pub trait Link: Send + Sized + 'static {
     /// The transport's name.
     const NAME: &'static str;
     /// The longest active message.
     const MAX_MESSAGE: usize = 64 << 10;
-    /// The longest record: a message's worth of bytes behind the engine's own header.
-    const MAX_RECORD: usize = Self::MAX_MESSAGE + 64;
+    /// The longest record: a message's worth of bytes behind the engine's [header](MAX_HEADER).
+    const MAX_RECORD: usize = Self::MAX_MESSAGE + MAX_HEADER;
     /// The longest body for [`send_bulk`](Self::send_bulk), or zero if it has no such records.
     const MAX_BULK: usize = 0;
     /// Whether a record that was sent, and [settled](Self::settle), reaches the peer even if this process dies.
@@ -33,6 +36,8 @@ pub trait Link: Send + Sized + 'static {
 
     /// Lets `fill` write up to `max_len` bytes and say how many it wrote, and sends those as one record.
     /// If `fill` fails or panics, nothing is sent.
+    ///
+    /// `fill` must run only once there is room: it uses up its source, so no [`Error::WouldBlock`] may follow it.
     ///
     /// # Errors
     /// [`Error::WouldBlock`] without room. [`Error::Protocol`] and [`Error::PeerDied`] end the endpoint.

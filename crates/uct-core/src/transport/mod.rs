@@ -8,7 +8,7 @@ mod engine;
 mod format;
 mod key;
 mod link;
-mod network;
+pub(crate) mod network;
 mod switchboard;
 mod table;
 mod window;
@@ -16,14 +16,16 @@ mod window;
 pub use engine::{Core, Engine, Handler, Host, Sender};
 pub use format::{Reader, open_address, seal_address};
 pub(crate) use key::Key;
-pub use link::{Driver, Grant, Link};
-pub use network::{DeviceList, Network, PortRange};
+pub use link::{Driver, Grant, Link, MAX_HEADER};
+#[doc(hidden)] // For sibling crates, and no part of the API.
+pub use network::Network;
 pub use switchboard::{Identity, Signal, Switchboard};
 pub use table::{Id, Table};
 pub use window::{Direction, Reach, Started, Window};
 
 use crate::SetupError;
 pub use crate::memory::{Block, InFlight, Owner, Piece, PrivateDomain, Registration, Registrations};
+pub use crate::packer::pack_into;
 pub use crate::payload::Keeper;
 
 /// The most operations that await completion on one endpoint.

@@ -9,6 +9,7 @@ use crate::{Atomic, Refused, Result, Token};
 
 /// How an imported region is reached.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Reach<W> {
     /// With loads and stores.
     Mapped(Memory),

@@ -11,7 +11,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::param::page_size;
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, WaitStatus, getuid, setrlimit, waitpid};
 use uct_conformance::{Channel, Node, Peer, Role, Test, pattern};
-use uct_core::transport::PrivateDomain;
+use uct_core::transport::{Block, PrivateDomain};
 use uct_core::{
     AtomicOp, Domain, Error, Features, Iface, IfaceExt, Region, Rights, Rkey, Settings, Transport, Tx,
 };
@@ -115,12 +115,12 @@ pub(super) fn only_whole_writable_pages_are_exported_safely(t: &Test) {
     ];
     for (region, is_exported) in regions {
         iface.domain().register(&region).unwrap();
-        assert_eq!(grant_of(region.block()).is_some(), is_exported, "{region:?}");
+        assert_eq!(grant_of(Block::of(&region)).is_some(), is_exported, "{region:?}");
     }
     for region in [Region::new(vec![0; 100], Rights::Read), Region::new(vec![], Rights::ReadWrite)] {
         // SAFETY: no peer knows of it.
         unsafe { iface.export(&region) }.unwrap();
-        assert_eq!(grant_of(region.block()), None);
+        assert_eq!(grant_of(Block::of(&region)), None);
     }
 }
 
@@ -128,7 +128,7 @@ pub(super) fn only_whole_writable_pages_are_exported_safely(t: &Test) {
 pub(super) fn a_read_only_permit_attaches_nothing(t: &Test) {
     let (library, region) =
         (library::open().unwrap(), t.node().domain().region(1, Rights::ReadWrite).unwrap());
-    let [segment, _] = grant_of(region.block()).unwrap();
+    let [segment, _] = grant_of(Block::of(&region)).unwrap();
     // SAFETY: the calls take no memory, and the kernel would pick a free address.
     unsafe {
         let apid =
@@ -143,7 +143,7 @@ pub(super) fn a_read_only_permit_attaches_nothing(t: &Test) {
 pub(super) fn a_failure_half_way_undoes_the_earlier_steps(t: &Test) {
     let (library, region) =
         (library::open().unwrap(), t.node().domain().region(1, Rights::ReadWrite).unwrap());
-    let [segment, _] = grant_of(region.block()).unwrap();
+    let [segment, _] = grant_of(Block::of(&region)).unwrap();
     let attach = |offset, len| Permit::get(library, segment)?.attach(offset, len);
     for (offset, len) in
         [(0, 0), (0, page_size() + 1), (page_size() as u64, 1), (1, usize::MAX), (u64::MAX, 1)]

@@ -7,7 +7,7 @@ use super::endpoint::{Gate, Op};
 use super::imports::Route;
 use super::sender::check_len;
 use super::{Core, wire};
-use crate::transport::{Direction, Id, InFlight, Keeper, Link, Started, Window};
+use crate::transport::{Direction, Id, InFlight, Keeper, Link, Started, Window, pack_into};
 use crate::{Atomic, Ep, Error, Packer, Payload, Posted, Refused, Result, Rights, Status, Token};
 
 /// What an operation through a window needs.
@@ -28,7 +28,7 @@ impl<L: Link> Core<L> {
         let Some((window, link, conn)) = self.window(ep, id) else {
             return self.send(ep, wire::PUT, &[region, offset], len, pack);
         };
-        let written = window.write(link, conn, offset, len, |room| Packer::fill(room, pack));
+        let written = window.write(link, conn, offset, len, |room| pack_into(room, pack));
         written.map_err(|error| self.window_refused(ep, error))
     }
 
@@ -47,7 +47,7 @@ impl<L: Link> Core<L> {
         self.check_post(ep)?;
         match self.window(ep, id).map(|(window, link, conn)| window.read(link, conn, offset, len, token)) {
             Some(Ok(Started::Done(bytes))) => {
-                unpack(Payload::new(bytes, keeper));
+                unpack(keeper.payload(bytes));
                 return Ok(Status::Done);
             }
             Some(Ok(Started::Pending)) => self.note_started(ep),

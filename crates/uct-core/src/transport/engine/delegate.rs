@@ -65,6 +65,10 @@ macro_rules! engine_iface {
                     self.0.connect(address)
                 }
 
+                fn is_connected(&self, ep: Ep) -> Result<bool> {
+                    self.0.is_connected(ep)
+                }
+
                 #[inline]
                 fn progress(&mut self, on: impl FnMut(&mut Self::Sender<'_>, Event<'_>)) -> usize {
                     self.0.progress(on)

@@ -7,7 +7,7 @@ use ucs::racy::Racy;
 use super::endpoint::{Owed, Waiter};
 use super::{Core, Handler, Host};
 use crate::transport::Link;
-use crate::{Completion, Ep, Event, Payload, Token};
+use crate::{Completion, Ep, Event, Token};
 
 /// Something to do once the operations before it have finished.
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ impl<L: Link, H: Handler<L>> Host<'_, L, H> {
 
     /// As [`finished`](Self::finished), for a [read](crate::transport::Window::read).
     pub fn finished_read(&mut self, ep: Ep, token: Token, bytes: Racy<'_>) {
-        let payload = Some(Payload::new(bytes, self.keeper));
+        let payload = Some(self.keeper.payload(bytes));
         self.finished(ep, Some(Completion { payload, ..Completion::new(token, Ok(())) }));
     }
 }

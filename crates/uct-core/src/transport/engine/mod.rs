@@ -28,14 +28,13 @@ use super::{Driver, Keeper, Link};
 use crate::{Attributes, Domain, Ep, Result, Settings};
 
 /// An iface over a [`Driver`] and its [`Link`]. [`engine_iface!`](crate::engine_iface) wraps it in a type that
-/// implements [`Iface`](crate::Iface), whose calls those here mirror.
+/// implements [`Iface`](crate::Iface).
 pub struct Engine<D: Driver> {
     core: Core<D::Link>,
     keeper: Keeper,
     driver: D,
 }
 
-#[expect(missing_docs, clippy::missing_errors_doc, reason = "`Iface` and `Tx` describe these")]
 impl<D: Driver> Engine<D> {
     /// Joins the two halves of a transport.
     pub fn new(
@@ -49,6 +48,22 @@ impl<D: Driver> Engine<D> {
         Self { core: Core::new(link, attributes, domain, settings), keeper: Keeper::new(settings), driver }
     }
 
+    /// Both halves, for calls that a transport has beside those of the contract.
+    ///
+    /// # Errors
+    /// [`Error::Forked`](crate::Error::Forked).
+    pub fn halves(&mut self) -> Result<(&mut D, &mut Core<D::Link>)> {
+        self.core.check_process().map(|()| (&mut self.driver, &mut self.core))
+    }
+
+    /// The half that connects and receives.
+    pub fn driver(&self) -> &D {
+        &self.driver
+    }
+}
+
+#[doc(hidden)] // For `engine_iface!`, and no part of the API.
+impl<D: Driver> Engine<D> {
     #[inline(always)]
     pub fn sender(&mut self) -> Sender<'_, D::Link> {
         Sender { core: &mut self.core, keeper: &self.keeper }
@@ -76,6 +91,10 @@ impl<D: Driver> Engine<D> {
         self.driver.connect(&mut self.core, address)
     }
 
+    pub fn is_connected(&self, ep: Ep) -> Result<bool> {
+        self.core.is_connected(ep)
+    }
+
     #[inline]
     pub fn progress(&mut self, on: impl Handler<D::Link>) -> usize {
         if !self.core.process.is_current() {
@@ -93,15 +112,6 @@ impl<D: Driver> Engine<D> {
     pub fn batch<R>(&mut self, send: impl FnOnce(&mut Sender<'_, D::Link>) -> R) -> R {
         let corked = Corked::new(&mut self.core);
         send(&mut Sender { core: &mut *corked.0, keeper: &self.keeper })
-    }
-
-    /// Both halves, for calls that a transport has beside those of the contract.
-    pub fn halves(&mut self) -> Result<(&mut D, &mut Core<D::Link>)> {
-        self.core.check_process().map(|()| (&mut self.driver, &mut self.core))
-    }
-
-    pub fn driver(&self) -> &D {
-        &self.driver
     }
 
     pub fn arm(&mut self) -> bool {

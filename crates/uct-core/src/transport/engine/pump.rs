@@ -5,8 +5,8 @@ use ucs::racy::RacyMut;
 use super::Core;
 use super::endpoint::{Endpoint, Op, Owed};
 use super::wire::{self, Answer};
-use crate::transport::{InFlight, Link};
-use crate::{Ep, Error, Packer, Result};
+use crate::transport::{InFlight, Link, pack_into};
+use crate::{Ep, Error, Result};
 
 /// Rounds in one call, so that a long transfer to a fast peer does not keep the thread to itself.
 const ROUNDS: usize = 32;
@@ -132,5 +132,5 @@ impl<L: Link> Out<'_, L> {
 }
 
 fn pack(source: &mut InFlight, len: usize, room: RacyMut<'_>) -> Result<usize> {
-    Packer::fill(room, |packer| source.read(len, |piece| packer.push_from(piece)))
+    pack_into(room, |packer| source.read(len, |piece| packer.push_from(piece)))
 }

@@ -9,7 +9,7 @@ use super::endpoint::{Op, Owed};
 use super::wire::{self, Answer};
 use super::{Core, Sender};
 use crate::transport::{Block, Keeper, Link, MAX_PENDING};
-use crate::{Completion, Ep, Error, Event, Message, Payload, Result, Rights};
+use crate::{Completion, Ep, Error, Event, Message, Result, Rights};
 
 /// The closure given to [`Iface::progress`](crate::Iface::progress).
 pub trait Handler<L: Link>: FnMut(&mut Sender<'_, L>, Event<'_>) {}
@@ -31,7 +31,7 @@ impl<L: Link, H: Handler<L>> Host<'_, L, H> {
     pub fn deliver(&mut self, ep: Ep, tag: u16, record: Racy<'_>) {
         match u8::try_from(tag) {
             Ok(id) if record.len() <= L::MAX_MESSAGE => {
-                self.emit(Event::Message(Message::new(ep, id, Payload::new(record, self.keeper))));
+                self.emit(Event::Message(Message::new(ep, id, self.keeper.payload(record))));
             }
             _ => self.control(ep, tag, record),
         }
@@ -181,8 +181,7 @@ impl<L: Link> Core<L> {
             endpoint.unblock();
         }
         self.update(ep, |_| {});
-        let payload =
-            (result.is_ok() && matches!(op, Op::GetPayload { .. })).then(|| Payload::new(bytes, keeper));
+        let payload = (result.is_ok() && matches!(op, Op::GetPayload { .. })).then(|| keeper.payload(bytes));
         let value = (result.is_ok() && matches!(op, Op::Fetch { .. })).then_some(words[1]);
         Ok(self.finish(ep, op, result).map(|done| Completion { payload, value, ..done }))
     }

@@ -11,7 +11,7 @@ use super::endpoint::Gate;
 use super::imports::Route;
 use super::{Core, wire};
 use crate::memory::{readable, writable};
-use crate::transport::{Direction, InFlight, Keeper, Link};
+use crate::transport::{Direction, InFlight, Keeper, Link, pack_into};
 use crate::{
     Atomic, Attributes, Domain, Ep, Error, Local, Packer, Payload, Posted, Refused, Result, Rkey, Status,
     Token, Tx,
@@ -26,6 +26,7 @@ pub struct Sender<'a, L: Link> {
 impl<L: Link> Sender<'_, L> {
     /// The same sender for a shorter time, so that it can be held by value beside others.
     #[inline(always)]
+    #[doc(hidden)] // For sibling crates, and no part of the API.
     pub fn reborrow(&mut self) -> Sender<'_, L> {
         Sender { core: self.core, keeper: self.keeper }
     }
@@ -97,7 +98,7 @@ impl<L: Link> Tx for Sender<'_, L> {
         pack: impl FnOnce(&mut Packer<'_>),
     ) -> Result<()> {
         match self.core.mapped(rkey) {
-            Some(memory) => Packer::fill(writable(memory, offset, max_len)?, pack).map(drop),
+            Some(memory) => pack_into(writable(memory, offset, max_len)?, pack).map(drop),
             None => self.core.put_copy(rkey.ep, rkey.id, offset, max_len, pack),
         }
     }
@@ -128,7 +129,7 @@ impl<L: Link> Tx for Sender<'_, L> {
         let Some(memory) = self.core.mapped(rkey) else {
             return self.core.get_copy((rkey.ep, rkey.id), offset, len, token, self.keeper, unpack);
         };
-        unpack(Payload::new(readable(memory, offset, len)?, self.keeper));
+        unpack(self.keeper.payload(readable(memory, offset, len)?));
         fence(Acquire);
         Ok(Status::Done)
     }
@@ -225,7 +226,7 @@ impl<L: Link> Core<L> {
                         room,
                         header,
                         #[inline(always)]
-                        |rest| Packer::fill(rest, pack),
+                        |rest| pack_into(rest, pack),
                     )
                 },
             ) {

@@ -131,6 +131,12 @@ impl<L: Link> Core<L> {
         self.endpoints.get_mut(ep.0).ok_or(Error::StaleEp)
     }
 
+    pub(super) fn is_connected(&self, ep: Ep) -> Result<bool> {
+        self.check_process()?;
+        let endpoint = self.endpoints.get(ep.0).ok_or(Error::StaleEp)?;
+        endpoint.check_open().map(|()| !endpoint.gate.contains(Gate::CONNECTING))
+    }
+
     /// Changes an endpoint, and has `progress` look at it if that is now needed.
     pub(super) fn update(&mut self, ep: Ep, change: impl FnOnce(&mut Endpoint<L::Conn>)) {
         let Some(endpoint) = self.endpoints.get_mut(ep.0) else { return };

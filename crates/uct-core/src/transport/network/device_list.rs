@@ -25,6 +25,14 @@ impl DeviceList {
     }
 }
 
+impl std::str::FromStr for DeviceList {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::parse(text)
+    }
+}
+
 impl Value for DeviceList {
     fn parse(text: &str) -> Result<Self, ParseError> {
         let items = Vec::<String>::parse(text)?;

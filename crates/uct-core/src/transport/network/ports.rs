@@ -21,6 +21,14 @@ impl PortRange {
     }
 }
 
+impl std::str::FromStr for PortRange {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Self::parse(text)
+    }
+}
+
 impl Value for PortRange {
     fn parse(text: &str) -> Result<Self, ParseError> {
         if ["any", "auto", "0"].iter().any(|word| text.trim().eq_ignore_ascii_case(word)) {

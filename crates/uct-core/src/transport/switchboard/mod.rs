@@ -33,6 +33,7 @@ use crate::{Ep, Result, Settings};
 #[non_exhaustive]
 pub enum Signal {
     /// The endpoint has its socket, and both sides know each other.
+    #[non_exhaustive]
     Opened {
         /// The endpoint, which is admitted and not yet established.
         ep: Ep,

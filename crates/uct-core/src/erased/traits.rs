@@ -1,4 +1,5 @@
 //! [`Tx`] and [`Iface`] without their type parameters, so that they fit behind a `dyn`.
+#![allow(missing_docs, clippy::missing_errors_doc, reason = "`Tx` and `Iface` describe these")]
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -40,7 +41,7 @@ macro_rules! generic_calls {
     };
 }
 
-pub(crate) trait DynTx {
+pub trait DynTx {
     fn attributes(&self) -> &Attributes;
     fn attributes_of(&self, ep: Ep) -> &Attributes;
     fn domain(&self) -> &Arc<dyn Domain>;
@@ -65,13 +66,23 @@ impl<T: Tx> DynTx for T {
     generic_calls!(forward);
 }
 
-pub(crate) trait DynIface: DynTx + AsFd + Send {
+pub trait DynIface: DynTx + AsFd + Send {
     fn address(&self) -> &[u8];
     fn connect(&mut self, address: &[u8]) -> Result<Ep>;
+    fn is_connected(&self, ep: Ep) -> Result<bool>;
     fn progress(&mut self, on: &mut dyn FnMut(&mut AnySender<'_>, Event<'_>)) -> usize;
     fn batch(&mut self, send: &mut dyn FnMut(&mut AnySender<'_>));
     fn arm(&mut self) -> bool;
     fn wait(&mut self, timeout: Option<Duration>) -> Result<bool>;
+}
+
+impl dyn DynIface + '_ {
+    #[inline]
+    pub fn batch_once<R>(&mut self, send: impl FnOnce(&mut AnySender<'_>) -> R) -> R {
+        let (mut send, mut result) = (Some(send), None);
+        self.batch(&mut |tx| result = send.take().map(|send| send(tx)));
+        result.expect("a batch runs its closure")
+    }
 }
 
 impl<I: Iface> DynIface for I {
@@ -81,6 +92,10 @@ impl<I: Iface> DynIface for I {
 
     fn connect(&mut self, address: &[u8]) -> Result<Ep> {
         Iface::connect(self, address)
+    }
+
+    fn is_connected(&self, ep: Ep) -> Result<bool> {
+        Iface::is_connected(self, ep)
     }
 
     fn progress(&mut self, on: &mut dyn FnMut(&mut AnySender<'_>, Event<'_>)) -> usize {
