@@ -1,9 +1,11 @@
 //! Development tasks, run as `cargo xtask`. Each has a module of its own.
 
+mod bench;
 mod bindings;
 mod guest;
 mod guest_tests;
 mod shell;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -13,15 +15,19 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    Bench(bench::Bench),
     Bindings(bindings::Bindings),
     Guest(guest::Guest),
     GuestTests(guest_tests::GuestTests),
+    Soak(soak::Soak),
 }
 
 fn main() -> anyhow::Result<ExitCode> {
     match Task::parse() {
+        Task::Bench(task) => task.run(),
         Task::Bindings(task) => task.run(),
         Task::Guest(task) => task.run(),
         Task::GuestTests(task) => task.run(),
+        Task::Soak(task) => task.run(),
     }
 }

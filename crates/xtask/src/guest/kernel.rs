@@ -1,14 +1,14 @@
 //! The guest's kernel, unpacked in the user's cache directory.
 
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
 use super::apt;
-use crate::shell::{output, run};
+use crate::shell::{output, run, user_cache};
 
 /// For the host's files, soft-RoCE, and virtual interfaces.
 const MODULES: &[&str] =
@@ -30,7 +30,7 @@ impl Kernel {
             is_plain && package.starts_with("linux-image-"),
             "--kernel takes a package such as linux-image-amd64, not {package:?}"
         );
-        let cache = cache()?;
+        let cache = user_cache()?.join("uct-guest");
         let root = cache.join(package);
         if !root.join(READY).exists() {
             fetch(package, &cache, &root).with_context(|| format!("cannot unpack {package} in {cache:?}"))?;
@@ -61,12 +61,6 @@ impl Kernel {
         }
         Ok(files)
     }
-}
-
-fn cache() -> Result<PathBuf> {
-    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = chosen.or_else(|| Some(env::home_dir()?.join(".cache"))).context("HOME is not set")?;
-    Ok(base.join("uct-guest"))
 }
 
 /// Works beside `root` and then renames, so that no other run sees half a kernel.

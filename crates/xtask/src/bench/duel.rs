@@ -1,0 +1,86 @@
+//! Runs the two sides in turn, so that both meet the same state of the machine.
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::case::Case;
+use super::perftest;
+use super::yardstick::Yardstick;
+
+const MIN_ITERATIONS: u64 = 20;
+
+/// How long a case is measured.
+#[derive(Clone, Copy)]
+pub(super) struct Effort {
+    pub(super) rounds: u32,
+    /// Runs are short, so that both of a pair meet the same placement of cores.
+    pub(super) run: Duration,
+}
+
+pub(super) struct Outcome {
+    pub(super) case: Case,
+    /// Each side's median time for one operation.
+    pub(super) ours_ns: f64,
+    pub(super) ucx_ns: f64,
+    /// The median of the rounds' ratios of speed. Above 1, ours is faster.
+    pub(super) ratio: f64,
+    pub(super) quartiles: [f64; 2],
+    pub(super) ucx_version: String,
+}
+
+pub(super) fn duel(case: &Case, ours: &Path, yardstick: &Yardstick, effort: Effort) -> Result<Outcome> {
+    let (mut ucx, mut ucx_version) = (yardstick.start(case)?, String::new());
+    let mut measure = |side, iterations| {
+        let line = if side == 0 { perftest::run(ours, case, iterations) } else { ucx.run(iterations) }?;
+        let result: Value = serde_json::from_str(&line).unwrap_or_default();
+        if side == 1 {
+            ucx_version = result["version"].as_str().unwrap_or_default().to_owned();
+        }
+        result["ns_per_op"].as_f64().filter(|&ns| ns > 0.0).with_context(|| format!("{line:?} gives no time"))
+    };
+    let mut iterations = [MIN_ITERATIONS; 2];
+    for side in [0, 1, 0, 1] {
+        let fitting = effort.run.as_nanos() as f64 / measure(side, iterations[side])?;
+        iterations[side] = MIN_ITERATIONS.max(fitting as u64);
+    }
+    let mut times = [Vec::new(), Vec::new()];
+    for round in 0..effort.rounds as usize {
+        for side in [round % 2, 1 - round % 2] {
+            times[side].push(measure(side, iterations[side])?);
+        }
+    }
+    let [low, ratio, high] =
+        quartiles(times[0].iter().zip(&times[1]).map(|(ours, ucx)| ucx / ours).collect());
+    let [ours_ns, ucx_ns] = times.map(|times| quartiles(times)[1]);
+    Ok(Outcome { case: case.clone(), ours_ns, ucx_ns, ratio, quartiles: [low, high], ucx_version })
+}
+
+/// The values at a quarter, half and three quarters of the ranks from 0 to one past the last.
+fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
+    values.sort_by(f64::total_cmp);
+    let count = values.len() as f64;
+    [0.25, 0.5, 0.75].map(|fraction| {
+        let index = (fraction * (count + 1.0)).clamp(1.0, count) - 1.0;
+        let (below, above) = (values[index as usize], values[index.ceil() as usize]);
+        below + (above - below) * index.fract()
+    })
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { case, ours_ns, ucx_ns, ratio, quartiles: [low, high], .. } = self;
+        write!(f, "{case}: ours {ours_ns:.1} ns, UCX {ucx_ns:.1} ns, ")?;
+        write!(f, "{ratio:.2}x (quartiles {low:.2} to {high:.2})")
+    }
+}
+
+#[test]
+fn quartiles_interpolate_and_stay_among_the_values() {
+    assert_eq!(quartiles((1..=21).rev().map(f64::from).collect()), [5.5, 11.0, 16.5]);
+    assert_eq!(quartiles(vec![1.0, 3.0]), [1.0, 2.0, 3.0]);
+    assert_eq!(quartiles(vec![7.0]), [7.0; 3]);
+}

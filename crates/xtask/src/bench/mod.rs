@@ -1,0 +1,157 @@
+//! Measures `uct-perftest` beside UCX, and writes the figures of `docs/performance.md`.
+
+mod case;
+mod duel;
+mod page;
+mod perftest;
+mod plot;
+mod report;
+mod units;
+mod yardstick;
+
+use std::fs;
+use std::path::{self, Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+
+use self::case::{Case, SWEEPS};
+use self::duel::{Effort, Outcome, duel};
+use self::yardstick::Yardstick;
+use crate::shell::workspace;
+
+const FULL: Effort = Effort { rounds: 21, run: Duration::from_millis(80) };
+const SWEEP: Effort = Effort { rounds: 9, run: Duration::from_millis(50) };
+
+/// Run uct-perftest and UCX in turn on the same work, and print how many times faster uct-perftest is
+///
+/// Without a CASE, it measures the table and the plots of docs/performance.md, and rewrites them. It needs cc, and
+/// two CPUs that nothing else uses. benches/README.md defines the work.
+#[derive(clap::Args)]
+pub(crate) struct Bench {
+    /// TEST:TRANSPORT:SIZE[:FLAG], such as am_lat:posix:8 or mpool::64; FLAG goes to uct-perftest alone
+    #[arg(value_name = "CASE")]
+    cases: Vec<Case>,
+    /// Measure and rewrite only this part of the page
+    #[arg(long, value_name = "PART", conflicts_with = "cases")]
+    only: Option<Part>,
+    /// The page to rewrite; its plots go beside it [default: docs/performance.md]
+    #[arg(long, value_name = "FILE", conflicts_with = "cases")]
+    page: Option<PathBuf>,
+    /// The uct-perftest to run [default: a release build of this checkout]
+    #[arg(long, value_name = "BIN")]
+    ours: Option<PathBuf>,
+    /// Where UCX is installed [default: ~/.cache/ucx-1.22.0, which micromamba fills from conda-forge]
+    #[arg(long, value_name = "PREFIX")]
+    ucx: Option<PathBuf>,
+    /// Runs of each side [default: 21, or 9 in a sweep]
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// The length of one run [default: 80, or 50 in a sweep]
+    #[arg(long, value_name = "MS", value_parser = value_parser!(u64).range(1..=10_000))]
+    run_ms: Option<u64>,
+    /// Fail if the ratio of a CASE is below this
+    #[arg(long, value_name = "RATIO", requires = "cases")]
+    at_least: Option<f64>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Part {
+    /// The table
+    Headline,
+    /// The plots
+    Sweeps,
+}
+
+impl Part {
+    /// The regions of the page that hold its figures, and its cases that UCX wins.
+    fn regions(self) -> [&'static str; 2] {
+        match self {
+            Self::Headline => ["headline", "headline-losses"],
+            Self::Sweeps => ["sweeps", "sweep-losses"],
+        }
+    }
+}
+
+/// The two programs.
+struct Sides {
+    ours: PathBuf,
+    yardstick: Yardstick,
+}
+
+impl Bench {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        if self.cases.is_empty() {
+            return self.rewrite_page().map(|()| ExitCode::SUCCESS);
+        }
+        let outcomes = self.sides()?.measure(&self.cases, self.effort(FULL))?;
+        let is_met = outcomes.iter().all(|outcome| outcome.ratio >= self.at_least.unwrap_or(0.0));
+        Ok(if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn rewrite_page(&self) -> Result<()> {
+        let page = self.page.clone().unwrap_or_else(|| workspace().join("docs/performance.md"));
+        let parts = self.only.map_or(vec![Part::Headline, Part::Sweeps], |part| vec![part]);
+        parts.iter().try_for_each(|part| page::check(&page, &part.regions()))?;
+        let sides = self.sides()?;
+        for part in parts {
+            let (cases, effort) = match part {
+                Part::Headline => (Case::headline(), self.effort(FULL)),
+                Part::Sweeps => (Case::sweeps(), self.effort(SWEEP)),
+            };
+            let outcomes = sides.measure(&cases, effort)?;
+            let figures = match part {
+                Part::Headline => report::table(&outcomes),
+                Part::Sweeps => save_plots(&outcomes, &page)?,
+            };
+            let [of_figures, of_losses] = part.regions();
+            page::rewrite(
+                &page,
+                of_figures,
+                &format!("{}\n{figures}", report::conditions(&outcomes, effort)),
+            )?;
+            page::rewrite(&page, of_losses, &report::losses(&outcomes))?;
+        }
+        Ok(())
+    }
+
+    fn sides(&self) -> Result<Sides> {
+        let yardstick = Yardstick::build(self.ucx.as_deref())?;
+        let ours = path::absolute(self.ours.clone().map_or_else(perftest::build, Ok)?)?;
+        ensure!(ours.is_file(), "{} is not a program", ours.display());
+        Ok(Sides { ours, yardstick })
+    }
+
+    fn effort(&self, usual: Effort) -> Effort {
+        Effort {
+            rounds: self.rounds.unwrap_or(usual.rounds),
+            run: self.run_ms.map_or(usual.run, Duration::from_millis),
+        }
+    }
+}
+
+impl Sides {
+    fn measure(&self, cases: &[Case], effort: Effort) -> Result<Vec<Outcome>> {
+        let measure = |case| {
+            let outcome = duel(case, &self.ours, &self.yardstick, effort);
+            outcome.inspect(|outcome| println!("{outcome}")).with_context(|| format!("cannot measure {case}"))
+        };
+        cases.iter().map(measure).collect()
+    }
+}
+
+/// Writes a picture for each transport beside `page`, and returns the Markdown that shows them.
+fn save_plots(outcomes: &[Outcome], page: &Path) -> Result<String> {
+    let mut markdown = String::new();
+    for (transport, _) in SWEEPS {
+        let curves = outcomes.chunk_by(|a, b| a.case.size < b.case.size);
+        let curves: Vec<_> = curves.filter(|curve| curve[0].case.transport == *transport).collect();
+        let name = format!("performance-{transport}.svg");
+        fs::write(page.with_file_name(&name), plot::draw(&curves)?)
+            .with_context(|| format!("cannot write {name}"))?;
+        markdown += &format!("![uct and UCX on {transport}, against size]({name})\n\n");
+    }
+    Ok(markdown)
+}

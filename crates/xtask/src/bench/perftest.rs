@@ -1,0 +1,31 @@
+//! Our side of a duel.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::case::Case;
+use crate::shell::{output, workspace};
+
+/// Builds `uct-perftest` for release, and returns where it is.
+pub(super) fn build() -> Result<PathBuf> {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.args(["build", "--release", "--bin", "uct-perftest", "--message-format=json-render-diagnostics"]);
+    let messages = output(cargo.current_dir(workspace()))?;
+    let program = |line| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.into());
+    messages.lines().find_map(program).context("cargo built no program")
+}
+
+/// Runs `case` once, and returns the line of JSON with its result.
+pub(super) fn run(program: &Path, case: &Case, iterations: u64) -> Result<String> {
+    let mut command = Command::new("timeout");
+    command.args(["--foreground", "60"]).arg(program).args(["--local", "--json", "-t", &case.test]);
+    if !case.transport.is_empty() {
+        command.args(["-x", &case.transport]);
+    }
+    command.args(["-s", &case.size.to_string(), "-n", &iterations.to_string()]).args(&case.flags);
+    Ok(output(&mut command)?.lines().last().unwrap_or_default().to_owned())
+}
