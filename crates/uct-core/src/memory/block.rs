@@ -2,7 +2,8 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, fence};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use ucs::os::Process;
@@ -124,6 +125,8 @@ impl Block {
         if !self.process.is_current() {
             return Err(Error::Forked);
         }
+        // Whoever sees this write sees the earlier ones, such as a queued put that was fenced ahead of it.
+        fence(Release);
         writable(&self.memory, offset, len)
     }
 }

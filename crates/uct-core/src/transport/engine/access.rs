@@ -3,6 +3,8 @@
 //! These take an endpoint and an id. A whole key would be passed in memory, and so be copied there on the path
 //! of a mapped region too.
 
+use std::sync::atomic::{Ordering::Acquire, fence};
+
 use super::endpoint::{Gate, Op};
 use super::imports::Route;
 use super::sender::check_len;
@@ -48,6 +50,7 @@ impl<L: Link> Core<L> {
         match self.window(ep, id).map(|(window, link, conn)| window.read(link, conn, offset, len, token)) {
             Some(Ok(Started::Done(bytes))) => {
                 unpack(keeper.payload(bytes));
+                fence(Acquire);
                 return Ok(Status::Done);
             }
             Some(Ok(Started::Pending)) => self.note_started(ep),
@@ -77,7 +80,11 @@ impl<L: Link> Core<L> {
             None => Ok(Started::Declined(local)),
         };
         match (started, direction) {
-            (Ok(Started::Done(local)), _) => return Ok(Posted::Done(local.finish())),
+            (Ok(Started::Done(local)), _) => {
+                // As on a mapped region, a get that is done comes before all that follows.
+                fence(Acquire);
+                return Ok(Posted::Done(local.finish()));
+            }
             (Ok(Started::Pending), _) => self.note_started(ep),
             (Ok(Started::Declined(source)), Direction::Put) => {
                 self.enqueue(ep, Op::Put { token, region, offset, source });
