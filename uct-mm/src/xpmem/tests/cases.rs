@@ -3,34 +3,28 @@
 use std::ffi::c_int;
 use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::time::Duration;
 
-use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::param::page_size;
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, WaitStatus, getuid, setrlimit, waitpid};
 use uct_conformance::{Channel, Node, Peer, Role, Test, pattern};
 use uct_core::transport::{Block, PrivateDomain};
-use uct_core::{
-    AtomicOp, Domain, Error, Features, Iface, IfaceExt, Region, Rights, Rkey, Settings, Transport, Tx,
-};
+use uct_core::{Domain, Error, Features, Iface, IfaceExt, Region, Rights, Rkey, Settings, Transport, Tx};
 
-use super::{double, guarded};
+use super::double;
+#[cfg(target_arch = "x86_64")]
+pub(super) use super::guard::{
+    the_guard_fails_each_operation_on_a_dead_exporter_and_no_other, the_guard_passes_other_faults_on,
+};
 use crate::settings::XPMEM_GROUP_ACCESS;
 use crate::xpmem::segment::Permit;
 use crate::xpmem::sys::{XPMEM_PERMIT_MODE, XPMEM_RDONLY, xpmem_addr};
 use crate::xpmem::{Xpmem, grant_of, library};
 
-const LEN: usize = 64 << 10;
+pub(super) const LEN: usize = 64 << 10;
 
-fn contents(region: &Region) -> Vec<u8> {
-    let mut bytes = vec![0; region.len()];
-    region.read(0, &mut bytes).unwrap();
-    bytes
-}
-
-fn in_child(body: impl FnOnce()) -> WaitStatus {
+pub(super) fn in_child(body: impl FnOnce()) -> WaitStatus {
     // SAFETY: a case's process runs that case alone, so no other thread is at work on what the child inherits.
     let Some(child) = Pid::from_raw(unsafe { libc::fork() }) else {
         setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
@@ -42,7 +36,7 @@ fn in_child(body: impl FnOnce()) -> WaitStatus {
 }
 
 /// Offers a region, and then waits to be told of its death.
-fn exporter(t: &Test) -> Role {
+pub(super) fn exporter(t: &Test) -> Role {
     t.role(|parent| {
         let mut node = t.node();
         let ep = node.join(parent);
@@ -55,7 +49,7 @@ fn exporter(t: &Test) -> Role {
     })
 }
 
-fn import_from(node: &mut Node, exporter: Role) -> (Peer, Rkey) {
+pub(super) fn import_from(node: &mut Node, exporter: Role) -> (Peer, Rkey) {
     let peer = exporter.spawn();
     let ep = node.invite(&peer);
     let rkey = node.imported(ep, &peer.recv()).unwrap();
@@ -63,7 +57,7 @@ fn import_from(node: &mut Node, exporter: Role) -> (Peer, Rkey) {
     (peer, rkey)
 }
 
-fn kill(exporter: &mut Peer) {
+pub(super) fn kill(exporter: &mut Peer) {
     exporter.signal();
     exporter.recv();
     exporter.kill();
@@ -197,68 +191,6 @@ pub(super) fn without_the_guard_a_dead_exporter_takes_its_importer_down(t: &Test
         node.put_short(rkey, 0, b"dead").unwrap();
     });
     assert_eq!(status.terminating_signal(), Some(libc::SIGBUS));
-}
-
-#[cfg(target_arch = "x86_64")]
-pub(super) fn the_guard_fails_each_operation_on_a_dead_exporter_and_no_other(t: &Test) {
-    let exporter = exporter(t);
-    let mut node = t.node_with(&guarded());
-    assert!(!node.attributes().features.contains(Features::DIES_WITH_PEER));
-    let [(mut victim, dead), (_bystander, alive)] = [(); 2].map(|()| import_from(&mut node, exporter));
-    kill(&mut victim);
-    let local = Region::new(pattern(1, LEN), Rights::None);
-    let span = || local.span(0, LEN).unwrap().into();
-    for (rkey, expected) in [(dead, Err(Error::PeerDied)), (alive, Ok(()))] {
-        let results = [
-            node.put_short(rkey, 0, b"x"),
-            node.get_short(rkey, LEN as u64 - 1, &mut [0], 0).map(drop),
-            node.put_zcopy(rkey, 0, span(), 0).map(drop).map_err(Error::from),
-            node.get_zcopy(rkey, 0, span(), 0).map(drop).map_err(Error::from),
-            node.atomic(rkey, 0, AtomicOp::Add(0_u32)),
-            node.atomic_fetch(rkey, 8, AtomicOp::Add(0_u64), 0).map(drop),
-        ];
-        assert_eq!(results, [expected; 6]);
-    }
-    assert!(contents(&local) == pattern(1, LEN));
-    assert_eq!(node.end_of(dead.ep()), Err(Error::PeerDied));
-    assert_eq!(node.log.ended.len(), 1);
-}
-
-/// The fault is on the local side of a guarded copy, or outside the library.
-#[cfg(target_arch = "x86_64")]
-pub(super) fn the_guard_passes_other_faults_on(t: &Test) {
-    extern "C" fn exit_with_42(_: c_int) {
-        // SAFETY: it only ends the process.
-        unsafe { libc::_exit(42) }
-    }
-    let empty = memfd_create("empty", MemfdFlags::CLOEXEC).unwrap();
-    // SAFETY: the kernel picks a free address.
-    let page = unsafe { mmap(ptr::null_mut(), 1, ProtFlags::READ, MapFlags::SHARED, empty, 0) }.unwrap();
-    let page = NonNull::new(page.cast::<u8>()).unwrap();
-    let in_a_put = |node: &mut Node| {
-        let (address, region) =
-            (node.address().to_vec(), node.domain().region(1, Rights::ReadWrite).unwrap());
-        let rkey = node.dial(&address).and_then(|ep| node.imported(ep, &region.key())).unwrap();
-        // SAFETY: reading it ends the process.
-        let source = unsafe { Region::from_raw(NonNull::slice_from_raw_parts(page, 1), false, Rights::None) };
-        drop(node.put_zcopy(rkey, 0, source.span(0, 1).unwrap().into(), 0));
-    };
-    // SAFETY: as above.
-    let outside = |_: &mut Node| _ = unsafe { page.read_volatile() };
-    let (killed, exited) = ((Some(libc::SIGBUS), None), (None, Some(42)));
-    // The standard library's handler takes `SA_SIGINFO`.
-    let handlers =
-        [(None, killed), (Some(libc::SIG_DFL), killed), (Some(exit_with_42 as *const () as usize), exited)];
-    for (handler, expected) in handlers {
-        for fault in [&in_a_put as &dyn Fn(&mut Node), &outside] {
-            let status = in_child(|| {
-                // SAFETY: each is a valid disposition.
-                handler.map(|handler| unsafe { libc::signal(libc::SIGBUS, handler) });
-                fault(&mut t.node_with(&guarded()));
-            });
-            assert_eq!((status.terminating_signal(), status.exit_status()), expected);
-        }
-    }
 }
 
 pub(super) fn another_user_is_refused_unless_the_group_is_let_in(t: &Test) {

@@ -3,12 +3,13 @@
 
 mod cases;
 pub(super) mod double;
+#[cfg(target_arch = "x86_64")]
+mod guard;
 
 use uct_core::{Settings, SetupError, Transport};
 
 use super::{Segments, Xpmem};
 use crate::queue::Queues;
-use crate::settings::XPMEM_GUARD;
 
 uct_core::engine_iface! {
     /// The transport on the double. Only the processes of a case may open it.
@@ -22,10 +23,6 @@ impl Transport for XpmemDouble {
         double::install();
         Queues::open(device, settings).map(Self)
     }
-}
-
-fn guarded() -> Settings {
-    Settings::default().with(&XPMEM_GUARD, true).unwrap()
 }
 
 macro_rules! run {
@@ -99,7 +96,7 @@ mod on_the_double {
 
     #[cfg(target_arch = "x86_64")]
     mod guarded {
-        conformance!(crate::xpmem::tests::guarded());
+        conformance!(crate::xpmem::tests::guard::guarded());
     }
 }
 
