@@ -1,20 +1,23 @@
 //! The side that leads: it runs each job and reports the results.
 
 use anyhow::{Result, bail, ensure};
-use uct::Settings;
+use uct::{Settings, Tx};
 
 use crate::command::{Job, Options, jobs};
 use crate::control::Control;
 use crate::peer::Peer;
 use crate::report::{Bar, Report};
+use crate::spec::{Family, Spec};
 use crate::work::{self, Measurement, Unfit};
-use crate::{host, note};
+use crate::{crowd, host, note};
 
 struct Client<'a> {
     options: &'a Options,
     settings: Settings,
     /// The CPU for a peer that this process starts. With none, the peer is a server or a rank.
     peer_cpu: Option<usize>,
+    /// Those that the ranks of a crowd share.
+    cpus: Vec<usize>,
     /// Reached when the first test needs it.
     peer: Option<Peer>,
 }
@@ -26,8 +29,9 @@ pub(crate) fn run(options: &Options, other_rank: Option<Control>) -> Result<()> 
     let mut report = Report::new(options)?;
     // Its thread starts before this one is pinned, and so can keep out of the way.
     let bar = Bar::new(jobs.iter().map(|job| job.specs.len()).sum());
+    let cpus = options.cpus.as_ref().map_or_else(host::allowed_cpus, |cpus| Ok(cpus.0.clone()))?;
     let peer_cpu = if other_rank.is_some() { None } else { place(options)? };
-    let mut client = Client { options, settings, peer_cpu, peer: other_rank.map(Peer::from) };
+    let mut client = Client { options, settings, peer_cpu, cpus, peer: other_rank.map(Peer::from) };
 
     let mut skipped = 0;
     for job in &jobs {
@@ -64,8 +68,14 @@ impl Client<'_> {
     fn run_job(&mut self, job: &Job, report: &mut Report<'_>, bar: &Bar) -> Result<()> {
         for (index, spec) in job.specs.iter().enumerate() {
             bar.start(format!("{} -s {}", spec.test, spec.size()));
-            match self.measure(job, index, bar) {
-                Ok(measurement) => bar.suspend(|| report.add(job, spec, &measurement))?,
+            let outcome = if spec.test.family() == Family::Crowd {
+                self.measure_crowd(job, spec)
+                    .and_then(|scale| bar.suspend(|| report.add_scale(job, spec, &scale)))
+            } else {
+                self.measure(job, index, bar).and_then(|it| bar.suspend(|| report.add(job, spec, &it)))
+            };
+            match outcome {
+                Ok(()) => {}
                 Err(why) if why.is::<Unfit>() && index > 0 => {
                     bar.suspend(|| note(format_args!("the sweep ends here: {why}")));
                     break;
@@ -76,12 +86,38 @@ impl Client<'_> {
         Ok(())
     }
 
+    fn measure_crowd(&self, job: &Job, spec: &Spec) -> Result<crowd::Scale> {
+        let (options, test, ranks) = (self.options, spec.test, self.options.ranks.unwrap_or(2));
+        let check = || {
+            ensure!(options.local, "{test} needs --local");
+            ensure!(!job.loopback && !work::needs_no_peer(spec), "{test} cannot run in one process");
+            ensure!(
+                options.output.plot.is_none() && spec.idle_peers == 0,
+                "{test} takes no --plot or --idle-peers"
+            );
+            spec.check()?;
+            let iface = uct::open_with(&spec.transport, spec.device.as_deref(), &self.settings)?;
+            let (size, limit) = (spec.size(), iface.attributes().max_message);
+            ensure!(
+                size <= limit,
+                "a message of {size} bytes is above {}'s limit of {limit}",
+                spec.transport
+            );
+            crowd::check(spec, ranks, &job.schedule)
+        };
+        check().map_err(Unfit)?;
+        crowd::measure(spec, ranks, &job.schedule, &self.cpus)
+    }
+
     fn measure(&mut self, job: &Job, index: usize, bar: &Bar) -> Result<Measurement> {
         let (options, spec) = (self.options, &job.specs[index]);
         let in_process = job.loopback || work::needs_no_peer(spec);
         spec.check().map_err(Unfit)?;
         if in_process && options.host.is_some() {
             bail!(Unfit(anyhow::anyhow!("this test runs in one process; leave out the host")));
+        }
+        if spec.idle_peers > 0 && work::needs_no_peer(spec) {
+            bail!(Unfit(anyhow::anyhow!("this test can have no idle peers")));
         }
         let sides = if self.peer_cpu.is_none() || in_process { 1 } else { 2 };
         host::check_memory(spec.memory().saturating_mul(sides)).map_err(Unfit)?;
@@ -95,7 +131,9 @@ impl Client<'_> {
             let reached = match (peer.take(), &options.host, peer_cpu) {
                 (Some(reached), ..) => reached,
                 (None, Some(host), _) => Peer::connect(host, options.port, options.ipv6)?,
-                (None, None, Some(cpu)) => Peer::spawn(cpu)?,
+                (None, None, Some(cpu)) => {
+                    Peer::spawn(&["--peer", "--local", "--idle-peers", &spec.idle_peers.to_string()], &[cpu])?
+                }
                 (None, None, None) => unreachable!("a rank has its peer from the start"),
             };
             Ok(&peer.insert(reached).control)

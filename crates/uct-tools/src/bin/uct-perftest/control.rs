@@ -4,7 +4,7 @@
 //! little-endian bytes. For each test the client sends `Run`, both trade an `Offer`, and the server ends with
 //! `Finished`. The client's last word is `Bye`. Either side may send `Failed` instead, and hang up.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use serde::{Deserialize, Serialize};
 
+use crate::crowd::Word;
 use crate::spec::Spec;
 
 /// The protocol's name, and in the last byte its version.
@@ -29,6 +30,7 @@ pub(crate) enum Message {
     Finished,
     Failed(String),
     Bye,
+    Crowd(Word),
 }
 
 /// What the other side needs to reach this one.
@@ -79,12 +81,34 @@ impl Control {
     }
 
     pub(crate) fn send(&self, message: &Message) -> Result<()> {
-        let body = serde_json::to_vec(message)?;
-        ensure!(body.len() <= MAX_MESSAGE, "the parameters are longer than {MAX_MESSAGE} bytes");
-        self.write(&[&(body.len() as u32).to_le_bytes()[..], &body].concat())
+        self.send_frames(&[serde_json::to_vec(message)?])
+    }
+
+    /// Sends plain bytes, each of `frames` behind its length.
+    pub(crate) fn send_frames(&self, frames: &[Vec<u8>]) -> Result<()> {
+        let mut bytes = Vec::new();
+        for frame in frames {
+            ensure!(frame.len() <= MAX_MESSAGE, "the parameters are longer than {MAX_MESSAGE} bytes");
+            bytes.extend((frame.len() as u32).to_le_bytes());
+            bytes.extend(frame);
+        }
+        self.write(&bytes)
     }
 
     pub(crate) fn receive(&self, timeout: Option<Duration>) -> Result<Message> {
+        match serde_json::from_slice(&self.receive_frame(timeout)?)
+            .context("the peer sent a malformed message")?
+        {
+            Message::Failed(reason) => Err(PeerFailed(reason).into()),
+            message => Ok(message),
+        }
+    }
+
+    pub(crate) fn receive_frames(&self, count: usize) -> Result<Vec<Vec<u8>>> {
+        (0..count).map(|_| self.receive_frame(Some(PATIENCE))).collect()
+    }
+
+    fn receive_frame(&self, timeout: Option<Duration>) -> Result<Vec<u8>> {
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
         let mut len = [0; 4];
         self.read(&mut len, deadline)?;
@@ -94,11 +118,7 @@ impl Control {
             "the peer sent a message of {len} bytes, above the limit of {MAX_MESSAGE}"
         );
         let mut body = vec![0; len];
-        self.read(&mut body, deadline)?;
-        match serde_json::from_slice(&body).context("the peer sent a malformed message")? {
-            Message::Failed(reason) => Err(PeerFailed(reason).into()),
-            message => Ok(message),
-        }
+        self.read(&mut body, deadline).map(|()| body)
     }
 
     /// Whether the other side has spoken or hung up. During a test, either means that it has given up.
@@ -142,6 +162,12 @@ impl Control {
             }
         }
         Ok(())
+    }
+}
+
+impl AsFd for Control {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

@@ -2,10 +2,12 @@
 //!
 //! The `command` line becomes a list of jobs. The `client` leads each one and writes the `report`. The `server`
 //! follows: it learns each job's `spec` over the `control` connection. Both run the same `work`.
+//! A job of more than two ranks is a `crowd`.
 
 mod client;
 mod command;
 mod control;
+mod crowd;
 mod host;
 mod lobby;
 mod peer;
@@ -27,6 +29,8 @@ fn main() -> ExitCode {
         let options = Options::from_args()?;
         if options.peer {
             server::serve_parent(&options)
+        } else if options.crowd {
+            crowd::serve_parent(&options)
         } else if let Some(job) = ranks::job(&options)? {
             ranks::run(job, &options)
         } else if options.is_server() {

@@ -1,16 +1,20 @@
 //! The client's other side: a server, another rank, or a process of its own.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use uct::Settings;
 
+use crate::command::Options;
 use crate::control::{Control, Message};
+use crate::host;
 
 /// Scripts start both sides at once, so a refusal may only mean that the server is not up yet.
 const SERVER_START: Duration = Duration::from_secs(2);
@@ -23,15 +27,15 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    /// Starts this program again on `cpu`, with the control connection as its standard input.
-    pub(crate) fn spawn(cpu: usize) -> Result<Self> {
+    /// Starts this program again, with the control connection as its standard input. With no `cpus`, it has ours.
+    pub(crate) fn spawn(args: &[&str], cpus: &[usize]) -> Result<Self> {
         let start = || {
             let (ours, theirs) = UnixStream::pair()?;
             let mut command = Command::new(std::env::current_exe()?);
-            command
-                .args(["--peer", "-c", &cpu.to_string()])
-                .stdin(OwnedFd::from(theirs))
-                .stdout(Stdio::null());
+            command.args(args).stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+            if !cpus.is_empty() {
+                command.arg("-c").arg(Vec::from_iter(cpus.iter().map(usize::to_string)).join(","));
+            }
             command.spawn().map(|child| Self { control: Control::new(ours), child: Some(child) })
         };
         start().context("cannot start the peer process")
@@ -48,6 +52,15 @@ impl Peer {
             control.greet().map(|()| control.into())
         };
         reach().with_context(|| format!("cannot reach a server at {host} port {port}"))
+    }
+
+    pub(crate) fn pid(&self) -> Option<u32> {
+        self.child.as_ref().map(Child::id)
+    }
+
+    pub(crate) fn kill(&mut self) {
+        // It fails only if the process has ended already.
+        let _ = self.child.as_mut().map(Child::kill);
     }
 
     /// Lets the other side end in good order.
@@ -69,11 +82,30 @@ impl From<Control> for Peer {
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        if let Some(child) = &mut self.child {
-            // Both fail only if it has ended already.
-            let _ = (child.kill(), child.wait());
-        }
+        self.kill();
+        let _ = self.child.as_mut().map(Child::wait);
     }
+}
+
+/// The other end of [`Peer::spawn`]: runs `serve`, and leaves it to the parent to report any failure.
+pub(crate) fn serve_parent(
+    options: &Options,
+    serve: impl FnOnce(&Control, Settings) -> Result<()>,
+) -> Result<()> {
+    // If the parent has died already, the control connection says so.
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    let control = Control::new(io::stdin().as_fd().try_clone_to_owned()?);
+    let run = || {
+        options.cpus.iter().try_for_each(|cpus| host::pin(&cpus.0))?;
+        // The parent has warned of unknown names.
+        let (settings, _) = Settings::from_env(&uct_tag::settings::schema())?;
+        serve(&control, settings)
+    };
+    if let Err(error) = run() {
+        control.settle(error);
+        std::process::exit(1);
+    }
+    Ok(())
 }
 
 pub(crate) fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {

@@ -2,18 +2,16 @@
 
 use std::io::{self, Write};
 use std::net::TcpListener;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Signal, set_parent_process_death_signal};
 use uct::Settings;
 use uct::ucs::settings::Size;
 
 use crate::command::Options;
 use crate::control::{Control, Message, out_of_turn};
 use crate::lobby::Lobby;
-use crate::spec::Spec;
+use crate::spec::{Family, Spec};
 use crate::{host, note, peer, work};
 
 /// A client knows what it wants before it connects.
@@ -24,12 +22,13 @@ struct Server {
     max_memory: usize,
     /// Replaces the device that the client names.
     device: Option<String>,
+    idle_peers: usize,
 }
 
 /// Serves the first client whose first request is acceptable, and then ends.
 pub(crate) fn listen(options: &Options) -> Result<()> {
     let (settings, device) = (uct_tag::settings::from_env()?, options.test.device.clone());
-    let server = Server { settings, max_memory: options.max_memory.0, device };
+    let server = Server { settings, max_memory: options.max_memory.0, device, idle_peers: 0 };
     options.cpus.iter().try_for_each(|cpus| host::pin(&cpus.0))?;
 
     let name = options.bind.as_deref().unwrap_or(if options.ipv6 { "::" } else { "0.0.0.0" });
@@ -54,26 +53,17 @@ pub(crate) fn listen(options: &Options) -> Result<()> {
 
 /// Serves the `--local` client that started this process, and leaves it to report any failure.
 pub(crate) fn serve_parent(options: &Options) -> Result<()> {
-    // If the parent has died already, the control connection says so.
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    let control = Control::new(io::stdin().as_fd().try_clone_to_owned()?);
-    let serve = || {
-        options.cpus.iter().try_for_each(|cpus| host::pin(&cpus.0))?;
-        // The parent has warned of unknown names.
-        let (settings, _) = Settings::from_env(&uct_tag::settings::schema())?;
-        let server = Server { settings, max_memory: usize::MAX, device: None };
-        server.serve(&control, server.request(&control, None)?)
-    };
-    if let Err(error) = serve() {
-        control.settle(error);
-        std::process::exit(1);
-    }
-    Ok(())
+    peer::serve_parent(options, |control, settings| {
+        let server =
+            Server { settings, max_memory: usize::MAX, device: None, idle_peers: options.idle_peers };
+        server.serve(control, server.request(control, None)?)
+    })
 }
 
 /// Serves rank 0 of this job, and leaves it to report any failure.
 pub(crate) fn serve_rank(options: &Options, settings: Settings, control: Control) {
-    let server = Server { settings, max_memory: usize::MAX, device: options.test.device.clone() };
+    let server =
+        Server { settings, max_memory: usize::MAX, device: options.test.device.clone(), idle_peers: 0 };
     if let Err(error) = server.request(&control, None).and_then(|first| server.serve(&control, first)) {
         control.settle(error);
     }
@@ -97,6 +87,7 @@ impl Server {
             _ => return Err(out_of_turn()),
         };
         spec.check()?;
+        ensure!(spec.test.family() != Family::Crowd, "{} needs --local", spec.test);
         ensure!(
             spec.memory() <= self.max_memory,
             "the test needs up to {} of memory, above the server's limit of {}; raise its --max-memory",
@@ -105,6 +96,7 @@ impl Server {
         );
         host::check_memory(spec.memory())?;
         spec.device = self.device.clone().or(spec.device);
+        spec.idle_peers = self.idle_peers;
         Ok(Some(spec))
     }
 }

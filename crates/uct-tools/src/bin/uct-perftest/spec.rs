@@ -12,6 +12,8 @@ pub(crate) const MAX_PARTS: usize = 1024;
 pub(crate) const MAX_IOV_PARTS: usize = 16;
 pub(crate) const MAX_OUTSTANDING: usize = 1 << 16;
 pub(crate) const MAX_ITERATIONS: u64 = 1_000_000_000_000;
+pub(crate) const MAX_RANKS: usize = 16384;
+pub(crate) const MAX_ALL_TO_ALL: usize = 1024;
 const MAX_BATCH: u64 = 1 << 20;
 const MAX_CACHED_REGIONS: usize = 100_000;
 pub(crate) const POOL_OBJECT: usize = 256;
@@ -54,6 +56,10 @@ pub(crate) enum Test {
     Mpool,
     /// Registration cache get and release, among SIZE cached regions
     RcacheHit,
+    /// Time to connect, memory and fds of --ranks processes, of which every pair exchanges messages
+    Alltoall,
+    /// The same where one iface serves all other ranks
+    Alltoone,
 }
 
 /// What a test exercises.
@@ -65,6 +71,8 @@ pub(crate) enum Family {
     Tag,
     /// No transport and no peer; the size counts objects.
     Service,
+    /// Any number of ranks on this machine.
+    Crowd,
 }
 
 impl Test {
@@ -75,6 +83,7 @@ impl Test {
             Self::AddLat | Self::AddMr | Self::Fadd | Self::Swap | Self::Cswap => Family::Atomic,
             Self::TagLat | Self::TagBw | Self::TagSyncLat | Self::TagSyncBw => Family::Tag,
             Self::Mpool | Self::RcacheHit => Family::Service,
+            Self::Alltoall | Self::Alltoone => Family::Crowd,
         }
     }
 
@@ -136,6 +145,9 @@ pub(crate) struct Spec {
     pub(crate) wait: Wait,
     pub(crate) verify: bool,
     pub(crate) corrupt: Option<Corruption>,
+    /// Each side has it from its own command line, so that no client can make a server start processes.
+    #[serde(skip)]
+    pub(crate) idle_peers: usize,
 }
 
 impl Spec {
@@ -216,6 +228,13 @@ impl Spec {
             ensure!(
                 test.is_stream() || self.outstanding == 1,
                 "{test} has one message in flight, and takes no -O"
+            );
+        }
+        if family == Family::Crowd {
+            ensure!(self.parts.len() == 1, "{test} takes one size, not scatter-gather entries");
+            ensure!(
+                self.header.is_none() && self.window.is_none() && self.outstanding == 1,
+                "{test} takes no -H, -W or -O"
             );
         }
         self.check_layout()

@@ -7,7 +7,7 @@ mod values;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser};
 use uct::ucs::settings::Size;
@@ -30,6 +30,12 @@ pub(crate) struct Options {
     /// Start the peer on this machine; without -t, print an overview
     #[arg(long, conflicts_with = "bind")]
     pub(crate) local: bool,
+    /// With --local, the ranks of alltoall (up to 1024) or alltoone (up to 16384) [default: 2]
+    #[arg(long, value_name = "N", value_parser = values::ranks, allow_negative_numbers = true)]
+    pub(crate) ranks: Option<usize>,
+    /// With --local, connect this many sleeping peers to each side before a test, up to 16384
+    #[arg(long, value_name = "N", value_parser = values::ranks, default_value_t = 0, allow_negative_numbers = true)]
+    pub(crate) idle_peers: usize,
     /// 0 ignores mpirun and srun; 1 insists on a job of two ranks [default: use a launcher's job]
     #[arg(short = 'P', value_name = "0|1", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub(crate) mpi: Option<bool>,
@@ -57,6 +63,9 @@ pub(crate) struct Options {
     /// Serve the parent process over standard input
     #[arg(long, hide = true)]
     pub(crate) peer: bool,
+    /// Run ranks for the parent process, which speaks on standard input
+    #[arg(long, hide = true)]
+    pub(crate) crowd: bool,
 
     #[command(flatten, next_help_heading = "Test options")]
     pub(crate) test: TestOptions,
@@ -141,7 +150,10 @@ pub(crate) struct OutputOptions {
 
 impl Options {
     pub(crate) fn from_args() -> Result<Self> {
-        foreign::parse(std::env::args_os())
+        let options: Self = foreign::parse(std::env::args_os())?;
+        let starts_processes = options.ranks.is_some() || options.idle_peers > 0;
+        ensure!(options.local || !starts_processes, "--ranks and --idle-peers need --local");
+        Ok(options)
     }
 
     pub(crate) fn is_server(&self) -> bool {

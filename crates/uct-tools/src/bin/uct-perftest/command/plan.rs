@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::values::List;
 use super::{Options, TestOptions, batch};
-use crate::spec::{Spec, Test, Wait};
+use crate::spec::{Family, Spec, Test, Wait};
 use crate::work::{self, Schedule};
 
 const MAX_JOBS: usize = 100_000;
@@ -39,9 +39,17 @@ impl Job {
 }
 
 pub(crate) fn jobs(options: &Options) -> Result<Vec<Job>> {
-    if options.is_overview() {
-        return overview(&options.test);
-    }
+    let mut jobs = if options.is_overview() { overview(&options.test) } else { named(options) }?;
+    jobs.iter_mut().flat_map(|job| &mut job.specs).for_each(|spec| spec.idle_peers = options.idle_peers);
+    let has_crowd = jobs.iter().any(|job| job.specs[0].test.family() == Family::Crowd);
+    ensure!(
+        has_crowd || options.ranks.is_none_or(|ranks| ranks == 2),
+        "--ranks is for alltoall and alltoone"
+    );
+    Ok(jobs)
+}
+
+fn named(options: &Options) -> Result<Vec<Job>> {
     let mut chosen = vec![(Vec::new(), options.test.clone())];
     for path in &options.batch_files {
         let lines = batch::read(path)?;
@@ -72,7 +80,9 @@ fn overview(options: &TestOptions) -> Result<Vec<Job>> {
 impl TestOptions {
     /// Whether a server would wait in vain, since no client needs one for this.
     pub(super) fn runs_alone(&self) -> bool {
-        self.loopback || self.test.is_some_and(|test| work::needs_no_peer(&self.spec(test, Vec::new())))
+        let is_alone =
+            |test: Test| test.family() == Family::Crowd || work::needs_no_peer(&self.spec(test, Vec::new()));
+        self.loopback || self.test.is_some_and(is_alone)
     }
 
     /// These options, and those of `outer` that they leave open.
@@ -128,6 +138,7 @@ impl TestOptions {
             wait: self.wait.unwrap_or(Wait::Spin),
             verify: self.verify,
             corrupt: self.corrupt,
+            idle_peers: 0,
         }
     }
 }

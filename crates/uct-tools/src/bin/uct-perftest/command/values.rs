@@ -9,7 +9,7 @@ use clap::error::ErrorKind;
 use rustix::thread::CpuSet;
 use uct::ucs::settings::{Count, Size};
 
-use crate::spec::{Corruption, MAX_ITERATIONS, MAX_PARTS, MAX_SIZE, Test};
+use crate::spec::{Corruption, MAX_ITERATIONS, MAX_PARTS, MAX_RANKS, MAX_SIZE, Test};
 
 /// Sizes that come from one word.
 #[derive(Clone, Debug)]
@@ -60,6 +60,12 @@ pub(super) fn count(text: &str) -> Result<u64> {
 
 pub(super) fn positive(text: &str) -> Result<u64> {
     Some(count(text)?).filter(|&count| count > 0).context("it must be at least 1")
+}
+
+pub(super) fn ranks(text: &str) -> Result<usize> {
+    let Count(ranks) = text.parse()?;
+    ensure!(ranks <= MAX_RANKS, "the limit is {MAX_RANKS}");
+    Ok(ranks)
 }
 
 fn size(text: &str) -> Result<usize> {

@@ -68,7 +68,7 @@ pub(super) fn csv(row: &Row<'_>, options: &Options) -> (String, String) {
 }
 
 /// `text` as one CSV field that no spreadsheet takes for a formula.
-fn field(text: &str) -> String {
+pub(super) fn field(text: &str) -> String {
     let text = printable(text);
     let text = if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text };
     if text.contains([',', ';', '"']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }

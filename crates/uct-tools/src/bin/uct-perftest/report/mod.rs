@@ -3,6 +3,7 @@
 mod bar;
 mod classic;
 mod plot;
+mod scale;
 mod summary;
 
 use std::io::{self, Write};
@@ -14,6 +15,7 @@ pub(crate) use bar::Bar;
 use plot::Plot;
 
 use crate::command::{Job, Options};
+use crate::crowd::Scale;
 use crate::spec::Spec;
 use crate::work::Measurement;
 
@@ -49,6 +51,21 @@ impl<'a> Report<'a> {
         } else {
             classic::table(&row, options)
         };
+        self.print(heading, &line)
+    }
+
+    pub(crate) fn add_scale(&mut self, job: &Job, spec: &Spec, measured: &Scale) -> Result<()> {
+        let (heading, line) = if self.options.output.json {
+            (String::new(), scale::json(job, spec, measured).to_string())
+        } else if self.options.output.csv {
+            scale::csv(job, spec, measured)
+        } else {
+            scale::table(job, spec, measured)
+        };
+        self.print(heading, &line)
+    }
+
+    fn print(&mut self, heading: String, line: &str) -> Result<()> {
         let is_new = heading != self.heading;
         self.heading = heading;
         writeln!(io::stdout(), "{}{line}", if is_new { &self.heading } else { "" })
@@ -95,6 +112,9 @@ impl Row<'_> {
         });
         if !self.job.names.is_empty() {
             object["name"] = self.job.title().into();
+        }
+        if self.spec.idle_peers > 0 {
+            object["idle_peers"] = self.spec.idle_peers.into();
         }
         if !percentiles.is_empty() {
             object["percentiles_ns"] = percentiles.iter().map(|&(rank, ns)| (rank.to_string(), ns)).collect();

@@ -35,7 +35,7 @@ pub(super) fn bandwidth(bytes_per_second: f64) -> String {
 }
 
 /// `value` to three digits, in the largest of `units` that it fills; each is `step` times the one before.
-fn scaled(value: f64, step: f64, units: &[&str]) -> String {
+pub(super) fn scaled(value: f64, step: f64, units: &[&str]) -> String {
     let power = (1..units.len()).take_while(|&power| value >= step.powi(power as i32)).count();
     let value = value / step.powi(power as i32);
     let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);

@@ -154,6 +154,7 @@ impl<'a, T: Transport> Bench<'a, T> {
                 bail!("tagged tests have their own bench")
             }
             Test::Mpool | Test::RcacheHit => bail!("this test uses no transport"),
+            Test::Alltoall | Test::Alltoone => bail!("this test runs in a crowd"),
         }
     }
 

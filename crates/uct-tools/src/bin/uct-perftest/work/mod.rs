@@ -20,10 +20,12 @@ use anyhow::{Result, anyhow, bail};
 use uct::{Settings, Transport, WithTransport, Worker};
 
 pub(crate) use measure::{Measurement, Schedule, Workload, measure};
+pub(crate) use pattern::Pattern;
 use setup::Memory;
 use tag::TagBench;
 
 use crate::control::{Control, Message, PATIENCE, out_of_turn};
+use crate::crowd;
 use crate::spec::{Family, Spec, Test};
 
 /// The test cannot run with these parameters. Nothing was started, so other tests still can.
@@ -88,9 +90,10 @@ impl WithTransport for Lead<'_> {
 
     fn call<T: Transport>(self) -> Self::Output {
         let Self { spec, settings, measure, reach } = self;
-        let iface = open::<T>(spec, settings).map_err(Unfit)?;
+        let mut iface = open::<T>(spec, settings).map_err(Unfit)?;
         let control = reach()?;
         control.iter().try_for_each(|control| control.send(&Message::Run(spec.clone())))?;
+        let _idle_peers = crowd::surround(&mut iface, spec)?;
 
         let role = Role { leads: true, follows: control.is_none() };
         let conclude =
@@ -120,7 +123,8 @@ impl WithTransport for Follow<'_> {
     type Output = Result<()>;
 
     fn call<T: Transport>(self) -> Self::Output {
-        let iface = open::<T>(self.spec, self.settings)?;
+        let mut iface = open::<T>(self.spec, self.settings)?;
+        let _idle_peers = crowd::surround(&mut iface, self.spec)?;
         let role = Role { leads: false, follows: true };
         if self.spec.test.family() == Family::Tag {
             return TagBench::connect(iface, self.spec, self.settings, role, Some(self.control))?.follow();

@@ -6,18 +6,18 @@ use crate::spec::{Corruption, Spec};
 
 /// Gives each operation its own bytes, every one of which differs from that of the operation before.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Pattern {
+pub(crate) struct Pattern {
     /// This many bytes at the start hold the operation's number instead.
     pub(super) stamp: usize,
     corrupt: Option<Corruption>,
 }
 
 impl Pattern {
-    pub(super) fn new(spec: &Spec, stamp: usize) -> Self {
+    pub(crate) fn new(spec: &Spec, stamp: usize) -> Self {
         Self { stamp, corrupt: spec.corrupt }
     }
 
-    pub(super) fn fill(&self, operation: u64, bytes: &mut [u8]) {
+    pub(crate) fn fill(&self, operation: u64, bytes: &mut [u8]) {
         for (index, chunk) in bytes.chunks_mut(8).enumerate() {
             chunk.copy_from_slice(&self.expected(operation, index)[..chunk.len()]);
         }
@@ -26,7 +26,7 @@ impl Pattern {
         }
     }
 
-    pub(super) fn check(&self, operation: u64, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn check(&self, operation: u64, bytes: &[u8]) -> Result<()> {
         for (index, chunk) in bytes.chunks(8).enumerate() {
             let expected = self.expected(operation, index);
             if let Some(within) = chunk.iter().zip(expected).position(|(&found, expected)| found != expected)
