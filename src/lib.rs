@@ -78,6 +78,9 @@
 mod any;
 mod builtin;
 mod discovery;
+#[cfg(test)]
+#[path = "../tests/fixtures/mod.rs"]
+mod fixtures;
 pub mod listener;
 pub mod settings;
 #[cfg(feature = "tokio")]

@@ -111,3 +111,38 @@ impl Reader {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+    use crate::fixtures::LISTENER_1;
+
+    fn read(bytes: &[u8]) -> Result<Option<Frame>> {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        theirs.write_all(bytes).unwrap();
+        Reader::default().read(&PrivateFd::open(|| Ok::<_, ()>(ours.into())).unwrap())
+    }
+
+    #[test]
+    fn frames_are_read_and_written_as_in_version_1() {
+        for (name, kind, data, address) in [
+            ("request", Kind::Request, "may I?", ""),
+            ("reject", Kind::Reject, "no", ""),
+            ("accept", Kind::Accept, "yes", "server"),
+            ("connected", Kind::Connected, "", "client"),
+            ("done", Kind::Done, "", ""),
+        ] {
+            let frame = read(&LISTENER_1.get(name)).unwrap().unwrap();
+            assert_eq!(encode(kind, data.as_bytes(), address.as_bytes()), Ok(LISTENER_1.get(name)));
+            assert_eq!((frame.kind, frame.data, frame.address), (kind, Vec::from(data), Vec::from(address)));
+        }
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_whatever_follows_it() {
+        assert_eq!(read(b"UCTL\x02\0").err(), Some(OTHER_VERSION));
+    }
+}

@@ -4,16 +4,12 @@
 //! answers with a verdict, and all later messages are the user's. It accepts one wire for each peer. Any other
 //! gets no verdict while that one lasts, and whoever dialled it closes it.
 
+use super::hello::{ACCEPTED, HELLO, Hello, NO_ROOM, NO_WORKER};
 use super::hub::Chore;
 use super::lanes::{Wire, with_tx};
 use super::routes::Route;
 use super::{Reason, WorkerSender};
 use crate::{Ep, Error, Event, Message, Result, Tx};
-
-/// The ids of the handshake's messages. A hello holds the worker's id, and whether it has no room.
-const HELLO: u8 = 1;
-const ACCEPTED: u8 = 2;
-const NO_ROOM: u8 = 3;
 
 const PEER_IS_FULL: Error = Error::Unreachable("it has reached its UCT_MAX_ENDPOINTS");
 
@@ -37,13 +33,13 @@ impl WorkerSender<'_> {
     pub(super) fn hear(&mut self, wire: Wire, message: Message<'_>) -> Option<Event<'static>> {
         let handshake = self.hub.handshakes.get_mut(&wire.ep)?;
         let is_judged = handshake.peer.is_some_and(|peer| peer < self.hub.id);
-        let mut hello = [0; 9];
         match message.id {
-            HELLO if handshake.peer.is_none() && message.payload.len() == hello.len() => {
-                message.payload.copy_to(&mut hello);
-                let [id @ .., is_full] = hello;
-                let peer = u64::from_le_bytes(id);
-                (handshake.peer, handshake.peer_is_full) = (Some(peer), is_full != 0);
+            HELLO if handshake.peer.is_none() => {
+                let Hello { id: peer, is_full } = match Hello::decode(&message.payload.to_vec()) {
+                    Ok(hello) => hello,
+                    Err(error) => return self.give_up(wire, error),
+                };
+                (handshake.peer, handshake.peer_is_full) = (Some(peer), is_full);
                 if handshake.dialler.and_then(|ep| self.hub.routes.get(ep)).is_some_and(|it| it.peer != peer)
                 {
                     return self.give_up(wire, Error::Unreachable("another worker listens at its address"));
@@ -52,7 +48,7 @@ impl WorkerSender<'_> {
             }
             ACCEPTED if is_judged => self.adopt(wire),
             NO_ROOM if is_judged => self.give_up(wire, PEER_IS_FULL),
-            _ => self.give_up(wire, Error::Protocol("it does not greet as a worker does")),
+            _ => self.give_up(wire, NO_WORKER),
         }
     }
 
@@ -70,9 +66,8 @@ impl WorkerSender<'_> {
     fn step(&mut self, wire: Wire) -> Result<bool> {
         let Some(&handshake) = self.hub.handshakes.get(&wire.ep) else { return Ok(false) };
         if !handshake.has_greeted {
-            let mut hello = [(handshake.dialler.is_none() && self.hub.routes.is_full()).into(); 9];
-            hello[..8].copy_from_slice(&self.hub.id.to_le_bytes());
-            self.say(wire, HELLO, &hello)?;
+            let is_full = handshake.dialler.is_none() && self.hub.routes.is_full();
+            self.say(wire, HELLO, &Hello { id: self.hub.id, is_full }.encode())?;
             self.hub.handshakes.insert(wire.ep, Handshake { has_greeted: true, ..handshake });
         }
         let peer = match handshake.peer {
@@ -129,6 +124,7 @@ impl WorkerSender<'_> {
         let route = self.hub.routes.get_mut(ep)?;
         let (unused, successor) = (route.dialled.take().filter(|&it| it != wire), route.successor.take());
         for door in std::mem::take(&mut route.doors).into_iter().filter(|_| handshake.dialler.is_some()) {
+            route.passed_over.reserve_exact(1);
             route
                 .passed_over
                 .push((door.lane, if door.is_risky { Reason::Risky } else { Reason::Outranked }));

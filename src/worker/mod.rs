@@ -10,6 +10,7 @@ mod dial;
 mod domain;
 mod flushes;
 mod handshake;
+mod hello;
 mod hub;
 mod lanes;
 mod open;
@@ -131,7 +132,7 @@ impl Transport for Worker {
             left_out,
             attributes,
         };
-        Ok(Self { address: address::seal(hub.id, &hub.opened), hub, fd })
+        Ok(Self { address: address::seal(hub.id, hub.opened.iter().map(open::Opened::door)), hub, fd })
     }
 }
 

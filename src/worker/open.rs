@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustix::event::epoll;
 use ucs::os::PrivateFd;
 
+use super::address::Door;
 use super::lanes::{Lane, Lanes, Seated, with_type};
 use super::{TLS, Worker};
 use crate::settings::{Entry, NET_DEVICES};
@@ -19,6 +20,10 @@ pub(super) struct Opened {
 }
 
 impl Opened {
+    pub(super) fn door(&self) -> Door {
+        Door { lane: self.lane, is_risky: self.is_risky(), address: self.address.clone() }
+    }
+
     pub(super) fn is_risky(&self) -> bool {
         self.attributes.features.contains(Features::DIES_WITH_PEER)
     }

@@ -1,6 +1,9 @@
 //! A registration cache, and RDMA through verbs.
 
 mod domain;
+#[cfg(test)]
+#[path = "../../tests/fixtures/mod.rs"]
+mod fixtures;
 mod rc;
 pub mod rcache;
 pub mod settings;

@@ -13,6 +13,9 @@ mod backend;
 mod cma;
 #[cfg(not(loom))]
 mod domain;
+#[cfg(test)]
+#[path = "../../tests/fixtures/mod.rs"]
+mod fixtures;
 #[cfg(all(feature = "posix", not(loom)))]
 mod posix;
 #[cfg(not(loom))]

@@ -11,6 +11,9 @@ mod blocking;
 pub mod erased;
 mod error;
 mod event;
+#[cfg(test)]
+#[path = "../../../tests/fixtures/mod.rs"]
+mod fixtures;
 mod handle;
 mod iface;
 mod loopback;

@@ -13,10 +13,11 @@ impl State {
         let Some(peer) = self.peers.get(ep) else { return Ok(()) };
         match (id, peer.is_greeted) {
             (wire::HELLO, false) => {
-                let ([version, bytes, headers], _) = wire::parse(payload)?;
+                let ([version], credit) = wire::parse(payload)?;
                 if version != wire::VERSION {
                     return Err(Error::Unreachable("it speaks another version of tagged messaging"));
                 }
+                let ([bytes, headers], _) = wire::parse(credit)?;
                 (peer.is_greeted, peer.theirs) = (true, self.limits.credit);
                 self.events.push(Event::Connected(ep));
                 self.credit(ep, bytes, headers)

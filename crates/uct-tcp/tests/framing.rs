@@ -1,5 +1,7 @@
 //! The frames of a stream do not depend on how its bytes arrive.
 
+#[path = "../../../tests/fixtures/mod.rs"]
+mod fixtures;
 mod reader;
 
 use proptest::collection::vec;
@@ -104,4 +106,13 @@ fn an_empty_bulk_frame_and_a_long_head_are_refused() {
 fn another_version_is_told_from_another_protocol() {
     assert!(matches!(read(b"UCTTCP\x02\0", []).1, Err(Error::Unreachable(why)) if why.contains("version")));
     assert!(matches!(read(b"HTTP/1.1", []).1, Err(Error::Protocol(_))));
+}
+
+#[test]
+fn a_stream_is_read_and_written_as_in_version_1() {
+    let frames =
+        vec![Whole::Record(7, b"hi".into()), Whole::Bulk(257, [0x11, 8], b"bulk".into()), Whole::End];
+    let stream = fixtures::TCP_1.get("stream");
+    assert_eq!(encode(&frames), stream);
+    assert_eq!(read(&stream, []), (frames, Ok(())));
 }

@@ -306,3 +306,17 @@ impl End {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::RC_1;
+
+    #[test]
+    fn immediate_data_is_written_as_in_version_1() {
+        for (name, tag) in [("immediate", 258), ("credits only", CREDITS_ONLY)] {
+            let verb = Outlet { credits_owed: 3, ..Outlet::default() }.next_send(tag);
+            assert!(matches!(verb, Verb::Send { immediate } if RC_1.get(name) == immediate.to_be_bytes()));
+        }
+    }
+}

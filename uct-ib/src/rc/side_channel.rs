@@ -72,7 +72,7 @@ impl Frame {
             (VERSION, 6) => Self::Key { grant: [word(2), word(3)], key: number as u32 },
             (VERSION, 7) => Self::Goodbye { sends: number },
             (VERSION, 8) => Self::Refusal,
-            (_, 1) => return Err(Error::Unreachable("it speaks another version of rc")),
+            (_, 1..=8) => return Err(Error::Unreachable("it speaks another version of rc")),
             _ => return Err(Error::Protocol("its side channel carries bytes that make no sense")),
         })
     }
@@ -135,19 +135,33 @@ impl AsFd for SideChannel {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixtures::RC_1;
 
     #[test]
-    fn every_frame_comes_back_and_others_are_refused() {
-        let address = Frame::Address { round: 1 << 40, address: std::array::from_fn(|i| i as u8) };
-        let key = Frame::Key { grant: [u64::MAX, 7], key: u32::MAX };
-        let (ready, skip) = (Frame::Ready { round: 2 }, Frame::Skip { round: 3 });
-        let (quiet, goodbye) = (Frame::Quiet { sends: 4 }, Frame::Goodbye { sends: 5 });
-        for frame in [address, ready, skip, Frame::Stop, quiet, key, goodbye, Frame::Refusal] {
+    fn frames_are_read_and_written_as_in_version_1_and_others_refused() {
+        let address = RC_1.get("address")[16..].try_into().unwrap();
+        for (name, frame) in [
+            ("address", Frame::Address { round: 1, address }),
+            ("ready", Frame::Ready { round: 2 }),
+            ("skip", Frame::Skip { round: 3 }),
+            ("stop", Frame::Stop),
+            ("quiet", Frame::Quiet { sends: 4 }),
+            ("key", Frame::Key { grant: RC_1.words("grant").try_into().unwrap(), key: 0x5678 }),
+            ("goodbye", Frame::Goodbye { sends: 5 }),
+            ("refusal", Frame::Refusal),
+        ] {
+            let mut bytes: [u8; LEN] = RC_1.get(name).try_into().unwrap();
+            assert_eq!((Frame::decode(&bytes), frame.encode()), (Ok(frame), bytes));
+            bytes[0] = 2;
+            assert!(matches!(Frame::decode(&bytes), Err(Error::Unreachable(why)) if why.contains("version")));
+        }
+        assert!(matches!(Frame::decode(&[0xAB; LEN]), Err(Error::Protocol(_))));
+    }
+
+    #[test]
+    fn the_largest_numbers_come_back() {
+        for frame in [Frame::Ready { round: u64::MAX }, Frame::Key { grant: [u64::MAX; 2], key: u32::MAX }] {
             assert_eq!(Frame::decode(&frame.encode()), Ok(frame));
         }
-        let mut newer = address.encode();
-        newer[0] += 1;
-        assert!(matches!(Frame::decode(&newer), Err(Error::Unreachable(_))));
-        assert!(matches!(Frame::decode(&[0xAB; LEN]), Err(Error::Protocol(_))));
     }
 }

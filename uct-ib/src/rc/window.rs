@@ -137,3 +137,17 @@ fn fetch(outbox: &mut Outbox, index: usize, verb: Verb, len: usize, end: End) ->
     outbox.push(index, work);
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::RC_1;
+
+    #[test]
+    fn a_grant_is_read_and_written_as_in_version_1() {
+        let grant: Grant = RC_1.words("grant").try_into().unwrap();
+        let granted = Granted::decode(grant);
+        assert_eq!((granted.address, granted.key), (0x7f00_0000_1000, 0x1234));
+        assert_eq!((granted.epoch, granted.atomics, granted.encode()), (3, true, grant));
+    }
+}

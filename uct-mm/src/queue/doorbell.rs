@@ -59,6 +59,7 @@ fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixtures::RING_1;
 
     #[test]
     fn each_bell_is_heard_once() {
@@ -69,5 +70,14 @@ mod tests {
         assert!(ours.is_ringing());
         assert_eq!(ours.answer().collect::<Vec<_>>(), [0, 7, 63, 64, 4095]);
         assert_eq!((ours.is_ringing(), ours.answer().count()), (false, 0));
+    }
+
+    #[test]
+    fn the_layout_is_that_of_version_1() {
+        let (doorbell, _file) = Doorbell::create().unwrap();
+        doorbell.ring(66);
+        let words = (0..LEN).step_by(8).map(|at| [at as u64, doorbell.0.word(at).load(Relaxed)]);
+        assert_eq!(Vec::from_iter(words.filter(|&[_, word]| word != 0).flatten()), RING_1.words("doorbell"));
+        assert_eq!(doorbell.answer().collect::<Vec<_>>(), [66]);
     }
 }

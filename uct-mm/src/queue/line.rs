@@ -77,7 +77,10 @@ impl Line {
 
     /// The oldest file that [`listen`](Self::listen) has found.
     pub(crate) fn take_file(&mut self) -> Option<Result<SharedFile>> {
-        self.files.pop_front().map(|fd| SharedFile::check(fd?))
+        let fd = self.files.pop_front()?;
+        // Most lines never carry another after their handshake.
+        self.files.shrink_to_fit();
+        Some(fd.and_then(SharedFile::check))
     }
 
     /// Reads what has come, and returns whether the peer is still there.
@@ -122,5 +125,16 @@ impl Line {
 impl AsFd for Line {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::RING_1;
+
+    #[test]
+    fn the_bytes_are_those_of_version_1() {
+        assert_eq!(RING_1.get("socket"), [WAKE, FILE, REFUSAL, UNREACHABLE]);
     }
 }

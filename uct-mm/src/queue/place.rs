@@ -128,3 +128,28 @@ fn is_abandoned(directory: &Path, entry: &fs::DirEntry) -> Option<bool> {
             && net::connect(socket().ok()?, &SocketAddrUnix::new(path).ok()?) == Err(Errno::CONNREFUSED),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::ADDRESS_1;
+
+    #[test]
+    fn addresses_are_read_and_written_as_in_version_1() {
+        let unnamed = SocketAddrUnix::new_abstract_name(b"uct-000000000000abcd").unwrap();
+        let named = SocketAddrUnix::new("/nonexistent/uct-000000000000abcd.sock").unwrap();
+        let both = [unnamed, named].map(SocketAddrAny::from);
+        let plain = ["posix", "sysv", "cma", "xpmem"].map(|transport| (transport, transport, None));
+        for (name, transport, directory) in plain.into_iter().chain([(
+            "posix with a directory",
+            "posix",
+            Some(PathBuf::from("/nonexistent")),
+        )]) {
+            let expected = &both[..1 + usize::from(directory.is_some())];
+            let place = Place { name: 0xabcd, directory, owner: Process::current() };
+            let address = ADDRESS_1.get(name);
+            let (identity, routes) = place.routes(transport, &address).unwrap();
+            assert_eq!((&routes[..], place.address(transport, identity)), (expected, address));
+        }
+    }
+}

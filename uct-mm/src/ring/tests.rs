@@ -9,7 +9,8 @@ use proptest::prelude::*;
 use uct_core::{Error, Result};
 
 use super::layout::{CREDIT_AT, FORMAT_AT, Header, MIN_SIZE};
-use super::{Budget, Consumer, FIRST_PAGE, Introduction, Next, Producer};
+use super::{Attention, Budget, Consumer, FIRST_PAGE, Introduction, Next, Producer};
+use crate::fixtures::RING_1;
 use crate::shm::{Mapping, SharedFile};
 
 const MAX_SIZE: usize = 256 << 10;
@@ -210,4 +211,35 @@ fn another_version_is_refused() {
         Consumer::new(Mapping::new(&ring.file, FIRST_PAGE).unwrap()),
         Err(Error::Unreachable(_))
     ));
+}
+
+fn records_of_version_1() -> [(u16, Vec<u8>); 3] {
+    [(7, b"hello".to_vec()), (256, vec![0; 256]), (1, vec![0; 1680])]
+}
+
+#[test]
+fn it_is_written_as_in_version_1() {
+    let mut ring = Ring::new(0);
+    records_of_version_1().iter().for_each(|(tag, bytes)| ring.push(*tag, bytes, 0).unwrap());
+    ring.producer.end();
+    ring.producer.want_room();
+    ring.consumer.ask_for(Attention::Socket);
+    let all = Mapping::new(&ring.file, 16 << 10).unwrap();
+    let words = (0..16 << 10).step_by(8).map(|at| [at as u64, all.word(at).load(Relaxed)]);
+    assert_eq!(Vec::from_iter(words.filter(|&[_, word]| word != 0).flatten()), RING_1.words("ring"));
+    assert_eq!(RING_1.words("wrap"), [Header::WRAP.0]);
+}
+
+#[test]
+fn a_ring_of_version_1_is_read() {
+    let mut ring = Ring::new(0);
+    (0..FIRST_PAGE).step_by(8).for_each(|at| ring.scribble(at, 0));
+    RING_1.words("ring").chunks(2).for_each(|pair| ring.scribble(pair[0] as usize, pair[1]));
+    let (consumer, introduction) = Consumer::new(Mapping::new(&ring.file, FIRST_PAGE).unwrap()).unwrap();
+    assert_eq!(introduction, Introduction { bell: 7, card: [1, 2, 3, 4] });
+    ring.consumer = consumer;
+    assert_eq!(ring.producer.take_attention(), Attention::Socket);
+    assert!(ring.consumer.return_credit(), "the producer wants room");
+    records_of_version_1().into_iter().for_each(|record| assert_eq!(ring.pop(), Ok(Some(record))));
+    assert_eq!(ring.pop(), Err(Error::Closed));
 }

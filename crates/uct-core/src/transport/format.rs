@@ -108,6 +108,7 @@ impl<'a> Reader<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixtures::ADDRESS_1;
 
     fn refusal(address: &[u8]) -> Malformed {
         match open_address("posix", address) {
@@ -117,10 +118,10 @@ mod tests {
     }
 
     #[test]
-    fn the_layout_is_stable() {
-        assert_eq!(checksum(b"a"), 0xe40c_292c_u32.to_le_bytes());
-        let sealed = b"UCTA\x01\0\x11\0\x03tcp!";
-        assert_eq!(seal_address("tcp", b"!"), [&sealed[..], &checksum(sealed)].concat());
+    fn the_envelope_is_that_of_version_1() {
+        let (address, body) = (ADDRESS_1.get("self"), Vec::from_iter(0xa0..0xb0));
+        assert_eq!(open_address("self", &address).unwrap().rest(), body);
+        assert_eq!(seal_address("self", &body), address);
     }
 
     #[test]

@@ -53,3 +53,30 @@ impl<'a> Key<'a> {
         std::iter::from_fn(|| names.name().ok()).any(|name| name == transport.as_bytes())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::KEY_1;
+
+    #[test]
+    fn keys_are_read_and_written_as_in_version_1() {
+        for (name, rights, borrowed, transports) in [
+            ("direct", Rights::ReadWrite, false, &["rc", "posix"][..]),
+            ("borrowed", Rights::Read, true, &[]),
+            ("no rights", Rights::None, false, &[]),
+        ] {
+            let bytes = KEY_1.get(name);
+            let key = Key::parse(&bytes).unwrap();
+            assert_eq!((key.process, key.region, key.len), (0x11, 0x22, 4096));
+            assert_eq!((key.rights, key.borrowed), (rights, borrowed));
+            assert!(transports.iter().all(|name| key.offers(name)) && !key.offers("tcp"));
+            assert_eq!(Key::encode(0x11, 0x22, 4096, rights, borrowed, transports.iter().copied()), bytes);
+        }
+    }
+
+    #[test]
+    fn a_newer_key_is_refused() {
+        assert_eq!(Key::parse(&Format { version: 2, ..KEY }.seal(b"")).err(), Some(Malformed::Newer(2)));
+    }
+}

@@ -1,6 +1,8 @@
 //! Tagged messaging between real processes, on every transport. One that a machine lacks says that it was skipped.
 
 mod faults;
+#[path = "../../../../tests/fixtures/mod.rs"]
+mod fixtures;
 mod flow;
 mod lab;
 mod lengths;
@@ -8,6 +10,7 @@ mod matching;
 mod memory;
 mod model;
 mod strangers;
+mod version_1;
 
 use lab::Lab;
 use uct_conformance::{CountingAllocator, Subject, case};

@@ -14,6 +14,8 @@ mod receive;
 mod sender;
 mod service;
 mod state;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::fmt;

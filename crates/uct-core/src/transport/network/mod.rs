@@ -161,3 +161,30 @@ impl Network {
 fn cannot_list(error: Error) -> SetupError {
     SetupError::new("list the network interfaces", error)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::ADDRESS_1;
+
+    #[test]
+    fn addresses_are_read_and_written_as_in_version_1() {
+        let stack = Stack { boot: 0xb007, namespace: 0x4e5 };
+        let door =
+            |text: &str, on_container_bridge| Door { address: text.parse().unwrap(), on_container_bridge };
+        let doors = [door("192.0.2.1:7000", false), door("[2001:db8::1]:7001", true)];
+        let network = Network {
+            device: String::new(),
+            location: Location { stack, doors: doors.into() },
+            viewpoint: Viewpoint { stack, chosen: Vec::new(), unused: Vec::new() },
+            keepalive: Keepalive::new(&Settings::default()),
+        };
+        for transport in ["tcp", "rc"] {
+            let address = ADDRESS_1.get(transport);
+            let (identity, routes) = network.routes(transport, &address).unwrap();
+            assert_eq!(format!("{identity:?}"), "Identity(0000000000001122)");
+            assert_eq!(routes, doors.map(|door| SocketAddrAny::from(door.address)));
+            assert_eq!(network.address(transport, identity), address);
+        }
+    }
+}

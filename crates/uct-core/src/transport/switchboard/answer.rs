@@ -145,7 +145,7 @@ impl Switchboard {
     }
 
     /// A stranger learns nothing from it.
-    fn refusal(&self, verdict: Verdict) -> Greeting {
+    pub(super) fn refusal(&self, verdict: Verdict) -> Greeting {
         Greeting {
             iface: 0.into(),
             process: 0.into(),

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{SocketAddrAny, SocketFlags, SocketType, connect, socket_with, sockopt};
 use ucs::os::PrivateFd;
 
-use super::greeting::{Heard, MAGIC, Partial, Verdict};
+use super::greeting::{Heard, MAGIC, Partial, VERSION, Verdict};
 use super::poller::Source;
 use super::{Identity, Line, Signal, State, Switchboard};
 use crate::transport::{Core, Link};
@@ -140,7 +140,11 @@ impl Switchboard {
             Some(Heard::HungUp) => Step::TryNextRoute(Error::TimedOut),
             Some(Heard::Whole(answer)) => {
                 let refused = |why| Step::Fail(Error::Unreachable(why));
-                match Verdict::decode(answer.verdict.get()).filter(|_| answer.magic == MAGIC) {
+                let verdict = match answer.version.get() {
+                    VERSION => Verdict::decode(answer.verdict.get()),
+                    _ => Some(Verdict::WrongVersion),
+                };
+                match verdict.filter(|_| answer.magic == MAGIC) {
                     Some(Verdict::Welcome) if answer.iface == dial.peer.iface => {
                         let Some(socket) = dial.socket.take() else { return };
                         return signals.push(self.open(ep, socket, &answer, answer.calls.get()));

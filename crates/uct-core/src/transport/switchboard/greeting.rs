@@ -1,4 +1,6 @@
-//! The two messages that open a connection. Each starts with a magic and a version; numbers are little-endian.
+//! The two messages that open a connection. Numbers are little-endian.
+//!
+//! Their length, magic and version stay where they are in every version, so that any two can tell that they differ.
 
 use std::os::fd::BorrowedFd;
 

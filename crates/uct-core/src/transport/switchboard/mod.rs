@@ -5,6 +5,8 @@ mod dial;
 mod greeting;
 mod pace;
 mod poller;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::fmt;

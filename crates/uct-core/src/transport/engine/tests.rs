@@ -1,0 +1,197 @@
+//! The engine against the fixtures of its records, in both roles.
+
+use std::sync::Arc;
+
+use ucs::alloc::Request;
+use ucs::racy::RacyMut;
+
+use super::wire::{self, Answer};
+use super::{Core, Host, Sender};
+use crate::fixtures::ENGINE_1;
+use crate::transport::{Block, Grant, Keeper, Key, Link, PrivateDomain, Reach};
+use crate::{Atomic, AtomicOp, Attributes, Ep, Error, Event, Features, Result, Rights, Settings, Tx};
+
+const PLACEHOLDER: u64 = u64::from_le_bytes(*b"REGIONID");
+const GRANT: Grant = [0x11, 0x22];
+const PEER: u64 = 1;
+
+/// Keeps each record, behind its tag.
+pub(crate) struct Recorder(Vec<Vec<u8>>);
+
+impl Link for Recorder {
+    const NAME: &'static str = "recorder";
+    const MAX_MESSAGE: usize = 16;
+    const DELIVERS_ON_SEND: bool = false;
+    type Conn = ();
+    type Window = std::convert::Infallible;
+
+    fn send(
+        &mut self,
+        (): &mut (),
+        tag: u16,
+        max_len: usize,
+        fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
+    ) -> Result<()> {
+        let mut room = vec![0; max_len];
+        let len = fill((&mut room[..]).into())?;
+        self.0.push([&tag.to_le_bytes(), &room[..len]].concat());
+        Ok(())
+    }
+
+    fn has_room(&mut self, (): &mut ()) -> bool {
+        true
+    }
+
+    fn grant(&mut self, (): &mut (), _: &Arc<Block>) -> Result<Option<Grant>> {
+        Ok(Some(GRANT))
+    }
+
+    fn attach(&mut self, (): &mut (), grant: Grant, len: u64, _: bool) -> Result<Reach<Self::Window>> {
+        assert_eq!(grant, GRANT);
+        Ok(Reach::Mapped(Request::new("grant", len as usize).allocate().unwrap().into()))
+    }
+}
+
+impl Core<Recorder> {
+    pub(crate) fn recording() -> Self {
+        let settings = Settings::default();
+        let attributes = Attributes::new(Recorder::NAME, "memory", Features::empty(), Recorder::MAX_MESSAGE);
+        Self::new(Recorder(Vec::new()), attributes, Arc::new(PrivateDomain::new(&settings)), &settings)
+    }
+
+    pub(crate) fn failure(&mut self, ep: Ep) -> Option<Error> {
+        self.endpoint(ep).unwrap().outcome?.err()
+    }
+}
+
+struct Side {
+    core: Core<Recorder>,
+    keeper: Keeper,
+    ep: Ep,
+    /// What takes the place of [`PLACEHOLDER`].
+    region: u64,
+}
+
+impl Side {
+    fn new() -> Self {
+        let mut core = Core::recording();
+        let ep = core.admit().unwrap();
+        core.establish(ep, PEER, ());
+        Self { core, keeper: Keeper::new(&Settings::default()), ep, region: PLACEHOLDER }
+    }
+
+    fn tx(&mut self) -> Sender<'_, Recorder> {
+        Sender { core: &mut self.core, keeper: &self.keeper }
+    }
+
+    fn record(&self, name: &str) -> Vec<u8> {
+        let mut record = ENGINE_1.get(name);
+        if record[2..].starts_with(&PLACEHOLDER.to_le_bytes()) {
+            record[2..10].copy_from_slice(&self.region.to_le_bytes());
+        }
+        record
+    }
+
+    fn hear(&mut self, names: &[&str], mut on: impl FnMut(Event<'_>)) {
+        for name in names {
+            let record = self.record(name);
+            let on = |_: &mut Sender<'_, Recorder>, event: Event<'_>| on(event);
+            let mut host = Host { core: &mut self.core, keeper: &self.keeper, on };
+            host.deliver(self.ep, u16::from_le_bytes([record[0], record[1]]), record[2..].into());
+            assert_eq!(self.core.failure(self.ep), None, "after {name}");
+        }
+    }
+
+    #[track_caller]
+    fn has_said(&mut self, names: &[&str]) {
+        let expected: Vec<_> = names.iter().map(|name| self.record(name)).collect();
+        assert_eq!(std::mem::take(&mut self.core.link.0), expected);
+    }
+}
+
+fn key(transports: &[&str]) -> Vec<u8> {
+    Key::encode(PEER, PLACEHOLDER, 32, Rights::ReadWrite, false, transports.iter().copied())
+}
+
+#[test]
+fn it_asks_and_reads_replies_as_in_version_1() {
+    let mut side = Side::new();
+    let (ep, mut tx) = (side.ep, side.tx());
+    let (rkey, mut source) = (tx.import(ep, &key(&[])).unwrap(), tx.domain().buffer(12).unwrap());
+    let sink = tx.domain().buffer(20).unwrap();
+    source.copy_from_slice(b"efghijklmnop");
+    tx.am_short(ep, 7, b"hi").unwrap();
+    tx.put_short(rkey, 0, b"abcd").unwrap();
+    _ = tx.put_zcopy(rkey, 4, source.into(), 0).unwrap();
+    tx.atomic(rkey, 16, AtomicOp::Add(u32::from_le_bytes(*b"qrst"))).unwrap();
+    tx.atomic_fetch(rkey, 24, AtomicOp::CompareSwap { expected: 5_u64, new: 9 }, 1).unwrap();
+    _ = tx.get_zcopy(rkey, 0, sink.into(), 2).unwrap();
+    _ = tx.flush(ep, 3).unwrap();
+    side.has_said(&["message", "put", "put part", "put last", "atomic", "fetch", "get", "sync"]);
+
+    let mut completions = Vec::new();
+    side.hear(&["put done", "fetched", "data", "got", "synced"], |event| {
+        let Event::Completed(done) = event else { panic!("{event:?}") };
+        let bytes = done.local.map(|local| local.into_buffer().unwrap().to_vec());
+        completions.push((done.result, done.value, bytes));
+    });
+    let [put, got] = [&b"efghijklmnop"[..], b"abcdefghijklmnopqrst"].map(|bytes| Some(bytes.to_vec()));
+    let ok = Ok(());
+    assert_eq!(completions, [(ok, None, put), (ok, Some(5), None), (ok, None, got), (ok, None, None)]);
+}
+
+#[test]
+fn it_imports_and_closes_as_in_version_1() {
+    let mut side = Side::new();
+    let (ep, key) = (side.ep, key(&[Recorder::NAME]));
+    assert_eq!(side.tx().import(ep, &key).unwrap_err(), Error::WouldBlock);
+    side.hear(&["granted", "revoke"], |_| {});
+    side.tx().close(ep).unwrap();
+    side.has_said(&["import", "release", "close"]);
+}
+
+#[test]
+fn it_serves_requests_of_version_1() {
+    let (mut side, mut messages) = (Side::new(), Vec::new());
+    let region = side.core.domain.region(32, Rights::ReadWrite).unwrap();
+    region.write(16, [0, 5].map(u64::to_le_bytes).as_flattened()).unwrap();
+    side.region = Key::parse(&region.key()).unwrap().region;
+    let requests = ["message", "put", "put part", "put last", "atomic", "fetch", "get", "sync", "import"];
+    side.hear(&requests, |event| {
+        let Event::Message(message) = event else { panic!("{event:?}") };
+        messages.push((message.id, message.payload.to_vec()));
+    });
+    side.has_said(&["put done", "fetched", "data", "got", "synced", "granted"]);
+    assert_eq!((messages, region.atomic(24, AtomicOp::Add(0_u64))), (vec![(7, b"hi".to_vec())], Ok(9)));
+
+    let retired = region.retire();
+    side.core.revoke_retired();
+    side.core.pump(side.ep);
+    side.has_said(&["revoke"]);
+    assert!(!retired.is_idle());
+    side.hear(&["release", "close"], |_| {});
+    assert!(retired.is_idle());
+    side.has_said(&["close"]);
+}
+
+#[test]
+fn failures_and_atomic_operations_have_the_codes_of_version_1() {
+    for (name, error) in [
+        ("ask again", Error::WouldBlock),
+        ("out of bounds", Error::OutOfBounds { end: 40, limit: 32 }),
+        ("misaligned", Error::Misaligned),
+        ("denied", Error::Denied),
+        ("region gone", Error::RegionGone),
+    ] {
+        let words = wire::parse(ENGINE_1.get(name)[2..].into()).unwrap().0;
+        assert!(matches!(Answer::decode(words), Ok(Answer::Failed(read)) if read == error), "{name}");
+        assert_eq!(Answer::Failed(error).encode(), words);
+    }
+    let operations = [AtomicOp::Add, AtomicOp::And, AtomicOp::Or, AtomicOp::Xor, AtomicOp::Swap];
+    for (code, atomic) in
+        ENGINE_1.words("operations").into_iter().zip(operations.map(|op| Atomic::U64(op(3))))
+    {
+        assert_eq!(wire::decode_atomic(code, 3, 0), Ok(atomic));
+        assert_eq!(wire::encode_atomic(1, 2, atomic), [1, 2, code, 3, 0]);
+    }
+}
