@@ -54,7 +54,8 @@ impl WorkerSender<'_> {
 
 impl Hub {
     fn plan(&self, peer: u64, mut doors: Vec<Door>) -> Route {
-        let lacking = Lane::ALL.into_iter().filter(|&lane| doors.iter().all(|door| door.lane != lane));
+        let open = self.opened.iter().map(|it| it.lane);
+        let lacking = open.filter(|&lane| doors.iter().all(|door| door.lane != lane));
         let passed_over = lacking.map(|lane| (lane, Reason::PeerLacksIt)).collect();
         doors.retain_mut(|door| {
             let Some(ours) = self.opened(door.lane) else { return false };

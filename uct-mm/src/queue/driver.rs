@@ -27,7 +27,8 @@ const TICK: Duration = Duration::from_millis(2);
 pub struct Queues<B: Backend> {
     inbox: Inbox,
     board: Switchboard,
-    handshakes: HashMap<Ep, Handshake<B>>,
+    /// Boxed, since the table keeps its largest size.
+    handshakes: HashMap<Ep, Box<Handshake<B>>>,
     signals: Vec<Signal>,
     next_tick: Instant,
     doorbell_file: Arc<SharedFile>,
@@ -69,7 +70,7 @@ impl<B: Backend> Queues<B> {
         for signal in signals.drain(..) {
             match signal {
                 Signal::Opened { ep, socket, peer_process, .. } => {
-                    self.handshakes.insert(ep, Handshake::new(ep, peer_process, Line::new(socket)));
+                    self.handshakes.insert(ep, Handshake::new(ep, peer_process, Line::new(socket)).into());
                     self.shake_hands(core, ep);
                 }
                 Signal::Readable(ep) => self.hear(core, ep, false),
@@ -106,7 +107,7 @@ impl<B: Backend> Queues<B> {
     fn shake_hands(&mut self, core: &mut Core<Outbox<B>>, ep: Ep) {
         let Some(mut handshake) = self.handshakes.remove(&ep) else { return };
         let outcome = handshake.advance(&self.doorbell_file, &mut core.link);
-        let Handshake { peer_process, peer_gone, .. } = handshake;
+        let Handshake { peer_process, peer_gone, .. } = *handshake;
         match outcome {
             Ok(false) => return drop(self.handshakes.insert(ep, handshake)),
             Ok(true) => {}
@@ -129,7 +130,7 @@ impl<B: Backend> Queues<B> {
         for ep in refused.map(|handshake| handshake.ep).collect::<Vec<_>>() {
             self.shake_hands(core, ep);
             // The allowance of files in flight is the whole user's, so the rest would be refused as well.
-            if self.handshakes.get(&ep).is_some_and(Handshake::must_retry) {
+            if self.handshakes.get(&ep).is_some_and(|handshake| handshake.must_retry()) {
                 break;
             }
         }
@@ -186,7 +187,7 @@ impl<B: Backend> Driver for Queues<B> {
     fn arm(&mut self, _core: &mut Core<Outbox<B>>) -> bool {
         let (idle, look_again) = self.inbox.arm(Instant::now());
         if idle {
-            let retry = self.handshakes.values().any(Handshake::must_retry).then_some(self.next_tick);
+            let retry = self.handshakes.values().any(|it| it.must_retry()).then_some(self.next_tick);
             self.board.arm(look_again.into_iter().chain(retry).min());
         }
         idle

@@ -46,8 +46,9 @@ fn serve<'a>(
     loop {
         match word {
             Word::Take(Step::Connect) => {
-                let hubs = std::mem::take(&mut hubs);
-                ranks.iter_mut().try_for_each(|rank| rank.connect(&hubs))?;
+                for (hub, address) in std::mem::take(&mut hubs).into_iter().enumerate() {
+                    ranks.iter_mut().try_for_each(|rank| rank.connect(hub, &address))?;
+                }
             }
             Word::Take(Step::Exchange(count)) => {
                 ranks.iter_mut().try_for_each(|rank| rank.exchange(count))?

@@ -48,8 +48,8 @@ impl<'a> Rank<'a> {
         Self { iface, book }
     }
 
-    pub(super) fn connect(&mut self, hubs: &[Vec<u8>]) -> Result<()> {
-        for (hub, address) in hubs.iter().enumerate().filter(|&(hub, _)| hub != self.book.number) {
+    pub(super) fn connect(&mut self, hub: usize, address: &[u8]) -> Result<()> {
+        if hub != self.book.number {
             let ep = self.iface.connect(address).with_context(|| format!("cannot connect to rank {hub}"))?;
             self.book.peers.entry(ep).or_default().rank = Some(hub);
         }
