@@ -65,12 +65,15 @@ impl GuestTests {
 /// Copies the programs of `suite` into `directory`.
 fn build(suite: &Suite, directory: &Path) -> Result<()> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.args(suite.build.split(' ')).arg("--message-format=json-render-diagnostics");
+    // The whole workspace selects the features of the usual test command, so that nothing is compiled twice.
+    cargo.args(["test", "--workspace", "--no-run", "--message-format=json-render-diagnostics"]);
+    cargo.args(suite.programs.iter().map(|program| program.selection()));
     fs::create_dir(directory)?;
     for line in output(cargo.current_dir(workspace()))?.lines() {
         let message: Value = serde_json::from_str(line)?;
         if let Some(program) = message["executable"].as_str().map(Path::new)
             && message["profile"]["test"] == suite.is_tests()
+            && suite.programs.iter().any(|program| message["target"]["name"] == program.name())
         {
             fs::copy(program, directory.join(program.file_name().context("a program has no name")?))?;
         }

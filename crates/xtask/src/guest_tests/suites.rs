@@ -1,10 +1,38 @@
 //! What runs in the guest.
 
+use Program::{Lib, Perftest, Test};
+
+/// A target of the workspace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Program {
+    Test(&'static str),
+    /// The unit tests of a library.
+    Lib(&'static str),
+    Perftest,
+}
+
+impl Program {
+    /// What makes `cargo test` build it.
+    pub(super) fn selection(self) -> String {
+        match self {
+            Test(name) => format!("--test={name}"),
+            Lib(_) => "--lib".to_owned(),
+            Perftest => "--test=tools".to_owned(),
+        }
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Test(name) | Lib(name) => name,
+            Perftest => "uct-perftest",
+        }
+    }
+}
+
 /// Programs that cargo builds on the host, and how to run each in the guest.
 pub(super) struct Suite {
     pub(super) name: &'static str,
-    /// Cargo's arguments.
-    pub(super) build: &'static str,
+    pub(super) programs: &'static [Program],
     /// The arguments of each run.
     pub(super) runs: &'static [&'static str],
     /// Tests that cannot run in the guest, and why.
@@ -15,7 +43,7 @@ pub(super) struct Suite {
 
 impl Suite {
     pub(super) fn is_tests(&self) -> bool {
-        self.build.starts_with("test ")
+        self.programs != [Perftest]
     }
 
     pub(super) fn needs_xpmem(&self) -> bool {
@@ -23,7 +51,7 @@ impl Suite {
     }
 }
 
-const PLAIN: Suite = Suite { name: "", build: "", runs: &[""], left_out: &[], may_skip: &[] };
+const PLAIN: Suite = Suite { name: "", programs: &[], runs: &[""], left_out: &[], may_skip: &[] };
 
 const OVER_TWO_GIB: (&str, &str) =
     ("one_put_and_one_get_move_over_two_gib", "it needs 6 GiB of memory, and the guest has 4 by default");
@@ -32,24 +60,23 @@ const OVER_TWO_GIB: (&str, &str) =
 pub(super) const ENVIRONMENT: [(&str, &str); 2] = [("CONFORMANCE_SLOWDOWN", "20"), ("PROPTEST_CASES", "8")];
 
 pub(super) static SUITES: &[Suite] = &[
+    Suite { name: "hugetlb", programs: &[Test("alloc"), Test("shm")], runs: &["huge_pages"], ..PLAIN },
     Suite {
-        name: "hugetlb",
-        build: "test --no-run -p ucs --test alloc -p uct --test shm",
-        runs: &["huge_pages"],
+        name: "uct-ib",
+        programs: &[Lib("uct_ib"), Test("device"), Test("device_choice"), Test("device_suspend")],
         ..PLAIN
     },
-    Suite { name: "uct-ib", build: "test --no-run -p uct-ib --tests", ..PLAIN },
     Suite {
         name: "conformance",
-        build: "test --no-run -p uct --test conformance_rc",
+        programs: &[Test("conformance_rc")],
         left_out: &[OVER_TWO_GIB],
         may_skip: &["which rc lacks"],
         ..PLAIN
     },
-    Suite { name: "tag", build: "test --no-run -p uct-tag --test suite", runs: &["rc::"], ..PLAIN },
+    Suite { name: "tag", programs: &[Test("suite")], runs: &["rc::"], ..PLAIN },
     Suite {
         name: "perftest",
-        build: "build -p uct-tools --bin uct-perftest",
+        programs: &[Perftest],
         runs: &[
             "--local -x rc --verify -t am_lat -n 200",
             "--local -x rc --verify -t am_bw -n 2000",
@@ -63,18 +90,18 @@ pub(super) static SUITES: &[Suite] = &[
         ],
         ..PLAIN
     },
-    Suite { name: "xpmem", build: "test --no-run -p uct-mm --lib", runs: &["on_the_real_driver"], ..PLAIN },
+    Suite { name: "xpmem", programs: &[Lib("uct_mm")], runs: &["on_the_real_driver"], ..PLAIN },
     Suite {
         name: "xpmem-conformance",
-        build: "test --no-run -p uct --test conformance_xpmem",
+        programs: &[Test("conformance_xpmem")],
         left_out: &[OVER_TWO_GIB],
         ..PLAIN
     },
-    Suite { name: "xpmem-tag", build: "test --no-run -p uct-tag --test suite", runs: &["xpmem::"], ..PLAIN },
-    Suite { name: "xpmem-limits", build: "test --no-run -p uct --test shm", runs: &["::xpmem::"], ..PLAIN },
+    Suite { name: "xpmem-tag", programs: &[Test("suite")], runs: &["xpmem::"], ..PLAIN },
+    Suite { name: "xpmem-limits", programs: &[Test("shm")], runs: &["::xpmem::"], ..PLAIN },
     Suite {
         name: "xpmem-perftest",
-        build: "build -p uct-tools --bin uct-perftest",
+        programs: &[Perftest],
         runs: &[
             "--local -x xpmem --verify -t am_bw -n 2000",
             "--local -x xpmem --verify -t fadd -n 2000",
