@@ -1,5 +1,6 @@
 //! `uct-info`.
 
+use std::io::{self, Write};
 use std::process::Command;
 
 use serde_json::Value;
@@ -39,6 +40,39 @@ fn an_unusable_device_has_a_reason_and_a_remedy() {
     let posix = find(&all["devices"], "transport", "posix");
     assert_eq!(posix["usable"], false);
     assert!(posix["reason"].as_str().unwrap().contains("open files"), "{posix}");
+}
+
+#[test]
+fn a_missing_driver_is_named_and_the_other_transports_work() {
+    let all = json(&run(Command::new(INFO).arg("--json")));
+    for (transport, driver, reason) in
+        [("xpmem", "/dev/xpmem", "/dev/xpmem"), ("rc", "/dev/infiniband", "verbs")]
+    {
+        let device = find(&all["devices"], "transport", transport);
+        if std::path::Path::new(driver).exists() {
+            // The test runner captures `eprintln!`, but not this.
+            writeln!(io::stderr(), "SKIPPED a missing driver of {transport}: there is a {driver}").unwrap();
+        } else {
+            assert!(device["reason"].as_str().unwrap().contains(reason), "{device}");
+            assert!(device["remedy"].is_string(), "{device}");
+        }
+    }
+    for transport in ["posix", "tcp", "auto"] {
+        assert_eq!(find(&all["devices"], "transport", transport)["usable"], true);
+    }
+}
+
+#[test]
+fn denied_cross_memory_attach_is_named_and_the_worker_does_without() {
+    // The filter holds for this thread and the programs that it starts.
+    let denied = std::thread::spawn(|| {
+        uct_conformance::deny_call(libc::SYS_process_vm_readv);
+        json(&run(Command::new(INFO).arg("--json").env("UCT_CMA_ANY_PTRACER", "yes")))
+    });
+    let all = denied.join().unwrap();
+    let cma = find(&all["devices"], "transport", "cma");
+    assert!(cma["usable"] == false && cma.to_string().contains("seccomp"), "{cma}");
+    assert_eq!(find(&all["devices"], "transport", "auto")["usable"], true);
 }
 
 #[test]
