@@ -12,6 +12,9 @@ use super::perftest;
 use super::yardstick::Yardstick;
 
 const MIN_ITERATIONS: u64 = 20;
+const MAX_GUESSES: u32 = 8;
+/// The runs of a session share one layout of memory, which may be a lucky or an unlucky one.
+const ROUNDS_PER_SESSION: usize = 9;
 
 /// How long a case is measured.
 #[derive(Clone, Copy)]
@@ -33,30 +36,43 @@ pub(super) struct Outcome {
 }
 
 pub(super) fn duel(case: &Case, ours: &Path, yardstick: &Yardstick, effort: Effort) -> Result<Outcome> {
-    let (mut ucx, mut ucx_version) = (yardstick.start(case)?, String::new());
-    let mut measure = |side, iterations| {
-        let line = if side == 0 { perftest::run(ours, case, iterations) } else { ucx.run(iterations) }?;
-        let result: Value = serde_json::from_str(&line).unwrap_or_default();
-        if side == 1 {
-            ucx_version = result["version"].as_str().unwrap_or_default().to_owned();
-        }
-        result["ns_per_op"].as_f64().filter(|&ns| ns > 0.0).with_context(|| format!("{line:?} gives no time"))
-    };
-    let mut iterations = [MIN_ITERATIONS; 2];
-    for side in [0, 1, 0, 1] {
-        let fitting = effort.run.as_nanos() as f64 / measure(side, iterations[side])?;
-        iterations[side] = MIN_ITERATIONS.max(fitting as u64);
-    }
+    let time_ours = |iterations| ns_per_op(&perftest::run(ours, case, iterations)?);
+    let mut ucx = yardstick.start(case)?;
+    let first: Value = serde_json::from_str(&ucx.run(MIN_ITERATIONS)?)?;
+    let ucx_version = first["version"].as_str().unwrap_or_default().to_owned();
+    let iterations = [calibrate(effort.run, time_ours)?, calibrate(effort.run, |n| ns_per_op(&ucx.run(n)?))?];
     let mut times = [Vec::new(), Vec::new()];
     for round in 0..effort.rounds as usize {
+        if round > 0 && round % ROUNDS_PER_SESSION == 0 {
+            ucx = yardstick.start(case)?;
+        }
         for side in [round % 2, 1 - round % 2] {
-            times[side].push(measure(side, iterations[side])?);
+            let count = iterations[side];
+            times[side].push(if side == 0 { time_ours(count) } else { ns_per_op(&ucx.run(count)?) }?);
         }
     }
     let [low, ratio, high] =
         quartiles(times[0].iter().zip(&times[1]).map(|(ours, ucx)| ucx / ours).collect());
     let [ours_ns, ucx_ns] = times.map(|times| quartiles(times)[1]);
     Ok(Outcome { case: case.clone(), ours_ns, ucx_ns, ratio, quartiles: [low, high], ucx_version })
+}
+
+fn ns_per_op(line: &str) -> Result<f64> {
+    let result: Value = serde_json::from_str(line).unwrap_or_default();
+    result["ns_per_op"].as_f64().filter(|&ns| ns > 0.0).with_context(|| format!("{line:?} gives no time"))
+}
+
+/// The iterations that take about `run`. A first guess is far too low, as so few mostly time what happens once.
+fn calibrate(run: Duration, mut ns_per_op: impl FnMut(u64) -> Result<f64>) -> Result<u64> {
+    let mut iterations = MIN_ITERATIONS;
+    for _ in 0..MAX_GUESSES {
+        let tried = iterations;
+        iterations = MIN_ITERATIONS.max((run.as_nanos() as f64 / ns_per_op(tried)?) as u64);
+        if iterations < tried * 3 / 2 {
+            break;
+        }
+    }
+    Ok(iterations)
 }
 
 /// The values at a quarter, half and three quarters of the ranks from 0 to one past the last.
@@ -83,4 +99,11 @@ fn quartiles_interpolate_and_stay_among_the_values() {
     assert_eq!(quartiles((1..=21).rev().map(f64::from).collect()), [5.5, 11.0, 16.5]);
     assert_eq!(quartiles(vec![1.0, 3.0]), [1.0, 2.0, 3.0]);
     assert_eq!(quartiles(vec![7.0]), [7.0; 3]);
+}
+
+#[test]
+fn calibration_sees_past_a_fixed_cost() {
+    let five_ms_and_10_ns_each = |iterations| Ok(5e6 / iterations as f64 + 10.0);
+    let iterations = calibrate(Duration::from_millis(50), five_ms_and_10_ns_each).unwrap();
+    assert!((4_000_000..=4_500_000).contains(&iterations), "{iterations}");
 }

@@ -46,7 +46,7 @@ fn panel(area: &DrawingArea<SVGBackend<'_>, Shift>, curve: &[Outcome]) -> Result
     let sizes: Vec<f64> = ours.iter().map(|&(size, _)| size).collect();
     let (smallest, largest) = extent(sizes.iter().copied());
     let (low, high) = extent(ours.iter().chain(&ucx).map(|&(_, value)| value));
-    let (beside, above) = ((largest / smallest).powf(0.06), (high / low).powf(0.15).max(1.5));
+    let (beside, above) = ((largest / smallest).powf(0.06), (high / low).powf(0.18).max(1.5));
     let (bottom, top) = (low / 1.5, high * above);
     let mut chart = ChartBuilder::on(area)
         .caption(format!("{} on {}: {quantity}", case.test, case.transport), (FONT, 20))
@@ -55,7 +55,7 @@ fn panel(area: &DrawingArea<SVGBackend<'_>, Shift>, curve: &[Outcome]) -> Result
         .y_label_area_size(72)
         .build_cartesian_2d(
             (smallest / beside..largest * beside).log_scale().with_key_points(sizes),
-            (bottom..top).log_scale().with_key_points(round_values(bottom, top)),
+            (bottom..top).log_scale().with_key_points(round_values(bottom, high * above.powf(0.4))),
         )?;
     chart
         .configure_mesh()
