@@ -9,6 +9,7 @@ mod mapping;
 mod memory;
 mod monitor;
 mod ports;
+mod side_channel;
 
 use uct_conformance::Subject;
 use uct_ib::Rc;
