@@ -2,6 +2,7 @@
 
 mod batch;
 mod command_line;
+mod crowds;
 mod harness;
 mod hosts;
 mod info;

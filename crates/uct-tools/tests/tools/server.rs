@@ -95,6 +95,10 @@ fn the_server_limits_what_a_client_can_make_it_allocate() {
     assert!(request(json!([8]), u64::MAX).contains("-O takes"));
     assert!(request(json!([]), 1).contains("-s takes"));
     assert!(request(json!(vec![1; 1024]), 65536).contains("--max-memory"));
+    let crowd = json!({
+        "test": "alltoall", "transport": "posix", "parts": [8], "outstanding": 1, "wait": "spin", "verify": false,
+    });
+    assert!(answer(port, &json!({ "run": crowd })).contains("needs --local"));
 
     perftest(&format!("127.0.0.1 -p {port} -t put_bw -s 1M -n 10")).succeeded();
     server.end().succeeded();

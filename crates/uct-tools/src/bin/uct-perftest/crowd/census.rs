@@ -10,34 +10,44 @@ use uct::ucs::settings::Size;
 pub(crate) struct Census {
     /// The sum of their proportional set sizes.
     pub(crate) pss: usize,
-    /// Shared memory that they have mapped, but that is in the PSS of none.
-    pub(crate) untouched: usize,
     /// The most that one of them has open.
     pub(crate) fds: usize,
+    /// The part of `pss` that is shared memory.
+    touched: usize,
+    /// How much of each shared segment is mapped.
+    segments: HashMap<Segment, usize>,
 }
+
+/// Whether it is System V's, which are numbered apart from files, and its number.
+type Segment = (bool, u64);
 
 impl Census {
     pub(super) fn of(pids: impl Iterator<Item = u32>) -> Result<Self> {
-        let (mut census, mut touched, mut segments) = (Self::default(), 0, HashMap::new());
+        let mut census = Self::default();
         for pid in pids {
             let path = |name| format!("/proc/{pid}/{name}");
             let read = |name| fs::read(path(name)).with_context(|| format!("cannot read {}", path(name)));
-            let sums = String::from_utf8(read("smaps_rollup")?)?;
-            census.pss += field(&sums, "Pss:").context("the kernel reports no PSS")?;
-            // A kernel without this field has shared pages count twice.
-            touched += field(&sums, "Pss_Shmem:").unwrap_or(0);
-            for (segment, end) in String::from_utf8_lossy(&read("maps")?).lines().filter_map(shared_mapping) {
-                let len = segments.entry(segment).or_insert(0);
-                *len = end.max(*len);
-            }
+            let (sums, maps) = (read("smaps_rollup")?, read("maps")?);
+            census.add(&String::from_utf8_lossy(&sums), &String::from_utf8_lossy(&maps))?;
             census.fds = census.fds.max(fs::read_dir(path("fd"))?.count());
         }
-        census.untouched = segments.into_values().sum::<usize>().saturating_sub(touched);
         Ok(census)
     }
 
+    fn add(&mut self, sums: &str, maps: &str) -> Result<()> {
+        self.pss += field(sums, "Pss:").context("the kernel reports no PSS")?;
+        // A kernel without this field has shared pages count twice.
+        self.touched += field(sums, "Pss_Shmem:").unwrap_or(0);
+        for (segment, end) in maps.lines().filter_map(shared_mapping) {
+            let len = self.segments.entry(segment).or_insert(0);
+            *len = end.max(*len);
+        }
+        Ok(())
+    }
+
+    /// PSS, and the shared memory that they have mapped but that is in the PSS of none.
     pub(crate) fn memory(&self) -> usize {
-        self.pss + self.untouched
+        self.pss + self.segments.values().sum::<usize>().saturating_sub(self.touched)
     }
 }
 
@@ -48,11 +58,10 @@ fn field(sums: &str, name: &str) -> Option<usize> {
 /// Reads a line of `maps`: which segment it shares, and how far into that it reaches.
 ///
 /// No transport reserves memory that it does not map. The kernel tells only root which pages of a closed file exist.
-fn shared_mapping(line: &str) -> Option<((bool, u64), usize)> {
+fn shared_mapping(line: &str) -> Option<(Segment, usize)> {
     let [range, rights, offset, _, inode, path, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
         return None;
     };
-    // System V segments are numbered apart from files.
     let is_sysv = path.starts_with("/SYSV");
     if !rights.ends_with('s') || !(is_sysv || path.starts_with("/memfd:")) {
         return None;
@@ -67,16 +76,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_region_counts_before_it_is_touched() {
-        const LEN: usize = 64 << 20;
-        let iface = uct::open("posix").unwrap();
-        let region = uct::Tx::domain(&iface).region(LEN, uct::Rights::ReadWrite).unwrap();
-        let census = || Census::of([std::process::id()].into_iter()).unwrap();
-        let before = census();
-        assert!(before.untouched >= LEN, "{before:?}");
-
-        region.write(0, &vec![1; LEN]).unwrap();
-        let after = census();
-        assert!(after.untouched < LEN / 8 && after.pss >= LEN, "{after:?}");
+    fn an_untouched_shared_page_counts_once() {
+        let sums = "Rss:   900 kB\nPss:   100 kB\nPss_Anon:   96 kB\nPss_Shmem:   4 kB\n";
+        let maps = "10000-20000 rw-s 00000000 00:01 7   /memfd:uct-ring (deleted)\n\
+                    20000-21000 rw-s 00000000 00:01 7   /memfd:uct-ring (deleted)\n\
+                    30000-38000 rw-s 00000000 00:01 7   /SYSV00000000 (deleted)\n\
+                    40000-90000 r-xp 00000000 fe:00 9   /usr/lib/libc.so.6\n\
+                    90000-f0000 rw-p 00000000 00:00 0\n";
+        let mut census = Census::default();
+        (0..2).for_each(|_| census.add(sums, maps).unwrap());
+        assert_eq!((census.pss >> 10, census.memory() >> 10), (200, 2 * 96 + 64 + 32));
     }
 }

@@ -16,9 +16,13 @@ use crate::peer;
 pub(crate) fn serve_parent(options: &Options) -> Result<()> {
     peer::serve_parent(options, |control, settings| {
         let Word::Open(part) = hear(control)? else { return Err(out_of_turn()) };
-        // They outlive the report of a failure, which so comes before those of the peers that lose them.
         let mut ranks = Vec::new();
-        serve(control, &part, &settings, &mut ranks).inspect_err(|_| std::mem::forget(ranks))
+        if let Err(error) = serve(control, &part, &settings, &mut ranks) {
+            control.settle(error);
+        }
+        // If the ranks ended now, the parent might hear of their loss from a peer before it hears the cause.
+        while control.receive(None).is_ok() {}
+        Ok(())
     })
 }
 
