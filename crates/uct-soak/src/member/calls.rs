@@ -104,7 +104,7 @@ impl Calls {
             return self.complete(ep, call).await.map(drop);
         }
         self.post(ep, |it| it.plain.put_short(rkey, at, bytes)).await?;
-        if bytes.len() % 2 == 0 {
+        if bytes.len().is_multiple_of(2) {
             return self.post(ep, |it| it.plain.fence(ep)).await;
         }
         let flush =
