@@ -174,3 +174,31 @@ impl AsFd for Control {
 pub(crate) fn out_of_turn() -> anyhow::Error {
     anyhow!("the peer sent a message out of turn")
 }
+
+#[cfg(test)]
+#[path = "../../../../../tests/fixtures/mod.rs"]
+mod fixtures;
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::os::unix::net::UnixStream;
+
+    use super::fixtures::PERFTEST_1;
+    use super::*;
+
+    #[test]
+    fn messages_are_read_and_written_as_in_version_1() {
+        assert_eq!(PERFTEST_1.get("greeting"), GREETING);
+        for name in ["run", "offer", "finished", "failed", "bye"] {
+            let (ours, mut theirs) = UnixStream::pair().unwrap();
+            let (control, mut echo) = (Control::new(ours), Vec::new());
+            theirs.write_all(&PERFTEST_1.get(name)).unwrap();
+            let failed = |error: anyhow::Error| Message::Failed(error.downcast::<PeerFailed>().unwrap().0);
+            control.send(&control.receive(Some(PATIENCE)).unwrap_or_else(failed)).unwrap();
+            drop(control);
+            theirs.read_to_end(&mut echo).unwrap();
+            assert_eq!(echo, PERFTEST_1.get(name), "{name}");
+        }
+    }
+}
