@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use uct_conformance::{Node, Test, pattern};
-use uct_core::{AtomicOp, Error, Features, Iface, IfaceExt, Region, Rights, Settings, Tx};
+use uct_core::{AtomicOp, Error, Features, Iface, Region, Rights, Settings, Tx};
 
 use super::cases::{LEN, exporter, import_from, in_child, kill};
 use crate::settings::XPMEM_GUARD;
