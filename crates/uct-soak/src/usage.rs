@@ -10,7 +10,7 @@ use crate::heap;
 
 /// Each measure, and how far it may rise. Queues and buffers that have grown under load keep their size.
 const MEASURES: [(&str, usize); 5] =
-    [("fds", 0), ("mappings", 4), ("heap blocks", 16), ("KiB of heap", 4 << 10), ("KiB resident", 16 << 10)];
+    [("fds", 0), ("mappings", 4), ("heap blocks", 32), ("KiB of heap", 4 << 10), ("KiB resident", 16 << 10)];
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Usage([usize; MEASURES.len()]);

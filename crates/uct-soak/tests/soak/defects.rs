@@ -5,7 +5,7 @@ use std::process::Command;
 #[track_caller]
 fn assert_noticed(defect: &str, patience: &str, verdicts: &[&str]) {
     let mut soak = Command::new(env!("CARGO_BIN_EXE_uct-soak"));
-    soak.args(["--seed=1", "--kills=60", "--transport=posix", "--inject", defect, "--patience", patience]);
+    soak.args(["--seed=1", "--kills=90", "--transport=posix", "--inject", defect, "--patience", patience]);
     let output = soak.output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && verdicts.iter().any(|verdict| said.contains(verdict)), "{output:?}");
