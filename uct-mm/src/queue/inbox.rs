@@ -31,6 +31,8 @@ struct Inlet {
     /// The engine takes nothing from it for now.
     held: bool,
     peer_gone: bool,
+    /// The last poll found nothing, so the caller may be waiting for just the next record.
+    is_awaited: bool,
     /// The markers met since the peer has gone. Without a bound, a ring that leads in a circle hides its death.
     last_markers: u8,
     /// The ring's position at the last tick.
@@ -63,8 +65,16 @@ impl Inbox {
             self.cool.allow(index);
         }
         let (last_seen, asked_at) = (ring.position(), Instant::now());
-        self.inlets[index] =
-            Some(Inlet { ep, ring, held: true, peer_gone, last_markers: 0, last_seen, asked_at });
+        self.inlets[index] = Some(Inlet {
+            ep,
+            ring,
+            held: true,
+            peer_gone,
+            is_awaited: false,
+            last_markers: 0,
+            last_seen,
+            asked_at,
+        });
     }
 
     pub(super) fn remove(&mut self, ep: Ep) {
@@ -113,6 +123,7 @@ impl Inbox {
             let index = self.hot.members()[place];
             let Some(inlet) = &mut self.inlets[index] else { continue };
             if inlet.is_idle() {
+                inlet.is_awaited = true;
                 continue;
             }
             work += inlet.drain(host);
@@ -205,8 +216,8 @@ impl Inlet {
                 _ => break,
             }
             work += 1;
-            // A lone message may be awaited. What would miss the cache can wait for the next call.
-            if work == 1 && (self.ring.is_at_new_line() || self.ring.owes_credit()) {
+            // A look for more could miss the cache, and can wait for the next call.
+            if std::mem::take(&mut self.is_awaited) {
                 return work;
             }
         }

@@ -98,12 +98,6 @@ impl Consumer {
         Ok(true)
     }
 
-    /// Whether the next header lies on a cache line that has not been read yet.
-    #[inline(always)]
-    pub(crate) fn is_at_new_line(&self) -> bool {
-        self.cursor.offset.is_multiple_of(64)
-    }
-
     #[inline(always)]
     pub(crate) fn owes_credit(&self) -> bool {
         self.cursor.offset >= self.credit_due

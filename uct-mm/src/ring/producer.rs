@@ -122,12 +122,11 @@ impl Producer {
             padding = payload.wrapping_neg() % LINE;
             payload += padding;
         } else if self.expected {
-            // An answer that the like of it could not follow on its cache line ends that line. The next would
-            // straddle two, which the consumer fetches one after the other.
+            // An answer fills its cache line if the next of its size would straddle two, which the consumer
+            // would fetch one after the other.
             let rest = (payload + whole_words(max_len)).wrapping_neg() % LINE;
-            if rest < Header::LEN + max_len {
-                (padding, payload) = (rest, payload + rest);
-            }
+            padding = std::hint::select_unpredictable(rest < Header::LEN + max_len, rest, 0);
+            payload += padding;
         }
         let unless_published = ResetOnDrop(&mut self.zeroed);
         let len = fill(segment.bytes(payload, max_len))?.min(max_len);

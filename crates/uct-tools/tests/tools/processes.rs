@@ -36,7 +36,8 @@ pub(crate) fn signal(pid: u32, signal: Signal) {
 fn start(words: &str) -> (Running, u32) {
     let running = Running::start(&mut command(&format!("--local {ENDLESS} {words}")));
     let peer = eventually("the peer", || children(running.child.id()).pop());
-    let rings = || Some(fs::read_to_string(format!("/proc/{peer}/maps")).ok()?.matches("memfd:uct-ring").count());
+    let rings =
+        || Some(fs::read_to_string(format!("/proc/{peer}/maps")).ok()?.matches("memfd:uct-ring").count());
     eventually("the connection", || rings().filter(|&count| count >= 2));
     sleep(Duration::from_millis(50));
     (running, peer)

@@ -133,26 +133,27 @@ impl<'a, T: Transport> TagBench<'a, T> {
 
     fn run(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
         match (self.spec.test.is_ping_pong(), self.spec.verify || laps.is_some() || self.is_alone()) {
-            (true, _) => self.ping_pong(count, laps),
+            (true, false) => self.ping_pong::<false>(count, laps),
+            (true, true) => self.ping_pong::<true>(count, laps),
             (false, false) => self.stream::<false>(count, laps),
             (false, true) => self.stream::<true>(count, laps),
         }
     }
 
     #[inline(never)]
-    fn ping_pong(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
+    fn ping_pong<const GENERAL: bool>(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
         for _ in 0..count * if self.is_alone() { 2 } else { 1 } {
             if self.role.leads {
-                self.send::<true>()?;
+                self.send::<GENERAL>()?;
             }
-            self.receive::<true>()?;
-            self.finish::<true>()?;
+            self.receive::<GENERAL>()?;
+            self.finish::<GENERAL>()?;
             if !self.role.leads {
-                self.send::<true>()?;
+                self.send::<GENERAL>()?;
             }
-            laps.iter_mut().for_each(Laps::lap);
+            laps.iter_mut().filter(|_| GENERAL).for_each(Laps::lap);
         }
-        self.finish::<true>()
+        self.finish::<GENERAL>()
     }
 
     /// Unless it is `GENERAL`, it has only one side's work, and neither verifies nor times laps.
