@@ -86,6 +86,7 @@ impl Namespaces {
     }
 
     /// From inside them, sets the sysctl `kernel.NAME` of the new IPC namespace.
+    #[cfg(feature = "sysv")]
     pub(crate) fn set_ipc_limit(self, name: &str, value: usize) -> io::Result<()> {
         assert_ne!(self.0 & libc::CLONE_NEWIPC, 0);
         fs::write(format!("/proc/sys/kernel/{name}"), value.to_string())
