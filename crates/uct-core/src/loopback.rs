@@ -18,11 +18,12 @@ crate::engine_iface! {
     /// The `self` transport: one endpoint, whose peer is the iface itself.
     ///
     /// ```
-    /// use uct_core::{Event, Iface, IfaceExt, Loopback, Settings, Transport, Tx};
+    /// use uct_core::{Event, Iface, Loopback, Settings, Transport, Tx};
     ///
     /// let mut iface = Loopback::open(None, &Settings::default())?;
     /// let ep = iface.connect(&iface.address().to_vec())?;
-    /// iface.retry(|iface| iface.am_short(ep, 7, b"ping"), |_, _| {})?;
+    /// iface.progress(|_, event| assert!(matches!(event, Event::Connected(_))));
+    /// iface.am_short(ep, 7, b"ping")?;
     /// let handled = iface.progress(|_, event| assert!(matches!(event, Event::Message(m) if m.id == 7)));
     /// assert_eq!(handled, 1);
     /// # Ok::<(), Box<dyn std::error::Error>>(())

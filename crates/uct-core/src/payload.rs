@@ -25,11 +25,13 @@ static KEPT_BYTES: Limit = Limit { what: "bytes of kept payloads", raise: "UCT_K
 /// iface.retry(|iface| iface.am_short(ep, 0, b"for later"), |_, _| {})?;
 ///
 /// let mut kept = None;
-/// iface.progress(|_, event| {
-///     if let Event::Message(message) = event {
-///         kept = message.payload.keep().ok();
-///     }
-/// });
+/// while kept.is_none() {
+///     iface.progress(|_, event| {
+///         if let Event::Message(message) = event {
+///             kept = Some(message.payload.keep().expect("nothing else is kept"));
+///         }
+///     });
+/// }
 /// assert_eq!(kept.as_deref(), Some(&b"for later"[..]));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```

@@ -120,7 +120,9 @@ fn more_frees_than_the_queue_of_notices_holds_invalidate_every_entry() {
         let mut initiator = Initiator::start(t, LEN);
         let before = initiator.iface.cache_stats();
         let mut vecs: Vec<_> = (0..5000).map(|_| vec![1; 16 * KIB]).collect();
-        vecs.iter_mut().for_each(|vec| assert_eq!(initiator.iface.preregister(&mut vec[..1]), Ok(true)));
+        // A few may have found no room in the wrapper's table. The queue holds 4096 notices.
+        let cached = vecs.iter_mut().map(|vec| initiator.iface.preregister(&mut vec[..1]).unwrap());
+        assert!(cached.filter(|&is_cached| is_cached).count() > 4500);
         let mut last = mapped_vec(0);
         initiator.check_put(&mut last, 1);
         drop((vecs, last));

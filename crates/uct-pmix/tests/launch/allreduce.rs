@@ -13,7 +13,8 @@ use crate::succeed;
 /// Goes through cargo, so that a run of this test alone never meets a stale example.
 static PROGRAM: LazyLock<String> = LazyLock::new(|| {
     let mut build = Command::new(env!("CARGO"));
-    build.args(["build", "--offline", "--message-format=json", "--example", "allreduce"]);
+    // The workspace selects the features of the usual test command, so that nothing is compiled twice.
+    build.args(["build", "--workspace", "--offline", "--message-format=json", "--example", "allreduce"]);
     let said = succeed(build.current_dir(env!("CARGO_MANIFEST_DIR")));
     let program = |line| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.to_owned());
     said.lines().find_map(program).unwrap()
