@@ -21,7 +21,7 @@ pub(crate) struct Soak {
 impl Soak {
     pub(crate) fn run(self) -> Result<ExitCode> {
         // Naming its test selects the features of `cargo test --workspace`, so that nothing is compiled twice.
-        let build = "build --workspace --test soak --message-format=json-render-diagnostics";
+        let build = "test --no-run --workspace --test soak --message-format=json-render-diagnostics";
         let messages = output(Command::new(env!("CARGO")).current_dir(workspace()).args(build.split(' ')))?;
         let program = messages
             .lines()

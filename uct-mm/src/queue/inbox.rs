@@ -205,8 +205,9 @@ impl Inlet {
         if let Some((_, outlet)) = host.core.conn(self.ep) {
             outlet.ring.expect_push();
         }
-        let mut work = 0;
-        while work < BURST && !self.ring.owes_credit() {
+        // A look past an awaited record could miss the cache. That, and its credit, can wait for the next call.
+        let (burst, mut work) = (if std::mem::take(&mut self.is_awaited) { 1 } else { BURST }, 0);
+        while work < burst && !self.ring.owes_credit() {
             match self.ring.peek() {
                 Next::Record(record) if host.core.accepts(self.ep, record.tag) => {
                     host.deliver(self.ep, record.tag, self.ring.take(record));
@@ -216,12 +217,8 @@ impl Inlet {
                 _ => break,
             }
             work += 1;
-            // A look for more could miss the cache, and can wait for the next call.
-            if std::mem::take(&mut self.is_awaited) {
-                return work;
-            }
         }
-        if self.ring.owes_credit() {
+        if (burst > 1 || work == 0) && self.ring.owes_credit() {
             work += 1;
             if self.ring.return_credit()
                 && let Some((_, outlet)) = host.core.conn(self.ep)

@@ -55,8 +55,8 @@ pub(crate) struct Producer {
     stop: usize,
     /// The offset up to which the ring holds zeros from the cursor on.
     zeroed: usize,
-    /// The next record is likely to be an answer.
-    expected: bool,
+    /// The length from which a record may be padded: zero while the next is likely to be an answer.
+    padded_from: usize,
     credit: u64,
     /// The credit at the last refusal.
     credit_refused: u64,
@@ -88,7 +88,7 @@ impl Producer {
             cursor: Cursor::FIRST,
             stop: Cursor::FIRST.end(),
             zeroed: 0,
-            expected: false,
+            padded_from: ALIGN_FROM,
             credit: FIRST_POSITION,
             credit_refused: FIRST_POSITION,
             arrival: FIRST_POSITION,
@@ -114,20 +114,39 @@ impl Producer {
         fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
     ) -> Result<()> {
         debug_assert!(self.has_room(max_len));
-        let (segment, offset) = (self.segment.view(), self.cursor.offset);
-        let (header, mut payload) = (segment.word(offset), offset + Header::LEN);
-        let mut padding = 0;
-        if max_len >= ALIGN_FROM {
-            cold_path();
-            padding = payload.wrapping_neg() % LINE;
-            payload += padding;
-        } else if self.expected {
-            // An answer fills its cache line if the next of its size would straddle two, which the consumer
-            // would fetch one after the other.
-            let rest = (payload + whole_words(max_len)).wrapping_neg() % LINE;
-            padding = std::hint::select_unpredictable(rest < Header::LEN + max_len, rest, 0);
-            payload += padding;
+        if max_len < self.padded_from {
+            return self.publish(tag, 0, max_len, fill);
         }
+        self.publish(tag, self.padding(max_len), max_len, fill)?;
+        if self.padded_from == 0 {
+            self.lay_zeros();
+        }
+        Ok(())
+    }
+
+    /// The gap between the next header and a payload that is long, or an answer.
+    #[inline(always)]
+    fn padding(&self, len: usize) -> usize {
+        let payload = self.cursor.offset + Header::LEN;
+        if len >= ALIGN_FROM {
+            return payload.wrapping_neg() % LINE;
+        }
+        // An answer fills its cache line if the next of its size would straddle two, which the consumer would
+        // fetch one after the other.
+        let rest = (payload + whole_words(len)).wrapping_neg() % LINE;
+        std::hint::select_unpredictable(rest < Header::LEN + len, rest, 0)
+    }
+
+    #[inline(always)]
+    fn publish(
+        &mut self,
+        tag: u16,
+        padding: usize,
+        max_len: usize,
+        fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
+    ) -> Result<()> {
+        let (segment, offset) = (self.segment.view(), self.cursor.offset);
+        let (header, payload) = (segment.word(offset), offset + Header::LEN + padding);
         let unless_published = ResetOnDrop(&mut self.zeroed);
         let len = fill(segment.bytes(payload, max_len))?.min(max_len);
         std::mem::forget(unless_published);
@@ -140,9 +159,6 @@ impl Producer {
         if offset + PREFETCH_AHEAD < self.stop {
             prefetch_for_write(segment.address(offset + PREFETCH_AHEAD));
         }
-        if self.expected {
-            self.lay_zeros();
-        }
         Ok(())
     }
 
@@ -151,13 +167,13 @@ impl Producer {
     pub(crate) fn expect_push(&mut self) {
         // This starts to take the cache line from the consumer. A prefetch would leave it shared.
         self.segment.word(self.cursor.offset).store(Header::NONE.0, Relaxed);
-        self.expected = true;
+        self.padded_from = 0;
     }
 
     /// Spares later answers the store to a second cache line, now that this one has left.
     #[cold]
     fn lay_zeros(&mut self) {
-        self.expected = false;
+        self.padded_from = ALIGN_FROM;
         let start = self.zeroed.max(self.cursor.offset + Header::LEN);
         if start < self.cursor.offset + ZERO_AHEAD && start + 2 * LINE <= self.stop {
             self.segment.view().zero::<{ 2 * LINE / 8 }>(start);
@@ -302,8 +318,3 @@ impl Drop for ResetOnDrop<'_> {
 fn footprint(len: usize) -> usize {
     Header::LEN + LINE + len + Header::LEN
 }
-
-/// Keeps a branch from becoming arithmetic that short messages would pay for.
-#[cold]
-#[inline(always)]
-fn cold_path() {}

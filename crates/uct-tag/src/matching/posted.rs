@@ -23,7 +23,8 @@ struct Receive {
 #[derive(Debug)]
 struct Line {
     first: Receive,
-    rest: VecDeque<Receive>,
+    #[expect(clippy::box_collection, reason = "it keeps the table small")]
+    rest: Option<Box<VecDeque<Receive>>>,
 }
 
 #[derive(Debug, Default)]
@@ -100,6 +101,10 @@ impl Posted {
     }
 
     fn search(&mut self, from: Ep, tag: u64) -> Option<Receive> {
+        if self.fresh.len() == 1 && self.in_lines > 0 {
+            // It may replace the last that matched, whose place in the table is still in the cache.
+            self.index_all();
+        }
         let filters = self.shapes.iter().map(|(shape, _)| shape.filter_for(from, tag));
         let firsts = filters.filter_map(|filter| Some((self.lines.get(&filter)?.first.number, filter)));
         if let Some((number, filter)) = firsts.min_by_key(|&(number, _)| number) {
@@ -117,9 +122,9 @@ impl Posted {
     fn index(&mut self, filter: Filter, receive: Receive) {
         self.in_lines += 1;
         match self.lines.entry(filter) {
-            Entry::Occupied(mut line) => line.get_mut().rest.push_back(receive),
+            Entry::Occupied(mut line) => line.get_mut().rest.get_or_insert_default().push_back(receive),
             Entry::Vacant(place) => {
-                place.insert(Line { first: receive, rest: VecDeque::new() });
+                place.insert(Line { first: receive, rest: None });
                 match self.shapes.iter_mut().find(|(shape, _)| *shape == filter.shape()) {
                     Some((_, lines)) => *lines += 1,
                     None => self.shapes.push((filter.shape(), 1)),
@@ -132,8 +137,9 @@ impl Posted {
         let Entry::Occupied(mut entry) = self.lines.entry(filter) else { return None };
         let Line { first, rest } = entry.get_mut();
         let receive = if first.number != number {
+            let rest = rest.as_mut()?;
             rest.remove(rest.binary_search_by_key(&number, |receive| receive.number).ok()?)?
-        } else if let Some(next) = rest.pop_front() {
+        } else if let Some(next) = rest.as_mut().and_then(|rest| rest.pop_front()) {
             std::mem::replace(first, next)
         } else {
             self.shapes.retain_mut(|(shape, lines)| {
@@ -162,7 +168,10 @@ impl Posted {
         self.index_all();
         let lines = self.lines.iter().filter(|(filter, _)| filter.from == Some(ep));
         let tickets = lines.flat_map(|(&filter, Line { first, rest })| {
-            [first].into_iter().chain(rest).map(move |receive| Ticket { filter, number: receive.number })
+            [first]
+                .into_iter()
+                .chain(rest.iter().flat_map(|rest| rest.iter()))
+                .map(move |receive| Ticket { filter, number: receive.number })
         });
         self.cancel_all(tickets.collect())
     }
