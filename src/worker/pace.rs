@@ -13,9 +13,9 @@ use super::lanes::{LANES, Lane, LaneSet};
 /// So many looks at the clock within one tick show that the caller spins.
 const SPINNING: u32 = 64;
 /// A spinning caller looks at the clock this seldom.
-const STRIDE: u32 = 16;
+const STRIDE: u32 = 32;
 /// Looks at the clock from one sweep to the next: so many that a sweep's system call is lost among them.
-const SWEEP: u32 = 1024;
+const SWEEP: u32 = 512;
 
 #[derive(Debug, Default)]
 pub(super) struct Pace {

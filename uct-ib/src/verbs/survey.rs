@@ -10,20 +10,21 @@ use super::port::{Candidate, Fabric, Gid};
 use super::sys::*;
 use super::{choice, library};
 
+const NO_SUPPORT: &str = "the kernel has no RDMA support loaded";
+
 /// At least one candidate, or why there is none.
 pub(super) fn ports(settings: &Settings) -> Result<Vec<Candidate>, SetupError> {
     check_descriptors().map_err(|error| SetupError::new("list the verbs devices", error))?;
+    // The library and those that it needs would cost each process of a job memory and time.
+    if !["/sys/class/infiniband", "/dev/infiniband"].iter().any(|path| Path::new(path).exists()) {
+        return Err(no_device(NO_SUPPORT));
+    }
     let calls = library::functions().map_err(|why| {
         SetupError::new("load libibverbs", why)
             .with_remedy("install rdma-core (libibverbs1 and ibverbs-providers)")
     })?;
-    let no_device = |why| {
-        SetupError::new("find a verbs device", why).with_remedy(
-            "load the adapter's driver and ib_uverbs, and install its provider (ibverbs-providers)",
-        )
-    };
     let devices = Devices::list(calls).map_err(|error| match error {
-        Error::Os { errno: libc::ENOSYS, .. } => no_device("the kernel has no RDMA support loaded"),
+        Error::Os { errno: libc::ENOSYS, .. } => no_device(NO_SUPPORT),
         error => SetupError::new("list the verbs devices", error),
     })?;
     let candidates: Vec<_> = devices
@@ -31,6 +32,12 @@ pub(super) fn ports(settings: &Settings) -> Result<Vec<Candidate>, SetupError> {
         .flat_map(|device| ports_of(&device, settings).unwrap_or_else(|why| vec![(device.name(), Err(why))]))
         .collect();
     if candidates.is_empty() { Err(no_device("libibverbs lists none")) } else { Ok(candidates) }
+}
+
+fn no_device(why: &str) -> SetupError {
+    SetupError::new("find a verbs device", why).with_remedy(
+        "load the adapter's driver and ib_uverbs, and install rdma-core (libibverbs1 and ibverbs-providers)",
+    )
 }
 
 fn ports_of(device: &Device<'_>, settings: &Settings) -> Result<Vec<Candidate>, SetupError> {

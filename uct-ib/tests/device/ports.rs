@@ -56,11 +56,10 @@ fn ends_whose_mtus_differ_move_many_packets_both_ways() {
     });
 }
 
-/// This one needs no device either.
 #[test]
 #[cfg(not(feature = "rdma-sys"))]
 fn a_library_that_does_not_load_is_named_with_a_remedy() {
-    case!(rc().optional(false), |t| {
+    case!(rc(), |t| {
         let without_library = t.role(|_| {
             let why = Rc::devices(&Settings::default()).remove(0).attributes.unwrap_err().to_string();
             assert!(why.starts_with("cannot load libibverbs: ") && why.contains("libibverbs.so.1"), "{why}");
