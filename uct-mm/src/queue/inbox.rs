@@ -11,6 +11,7 @@ use uct_core::{Ep, Error};
 
 use super::doorbell::{BELLS, Doorbell};
 use super::index_set::IndexSet;
+use super::lag::Lag;
 use super::outbox::Outbox;
 use crate::backend::Backend;
 use crate::ring::{Attention, Consumer, Next};
@@ -33,6 +34,7 @@ struct Inlet {
     peer_gone: bool,
     /// The last poll found nothing, so the caller may be waiting for just the next record.
     is_awaited: bool,
+    lag: Lag,
     /// The markers met since the peer has gone. Without a bound, a ring that leads in a circle hides its death.
     last_markers: u8,
     /// The ring's position at the last tick.
@@ -71,6 +73,7 @@ impl Inbox {
             held: true,
             peer_gone,
             is_awaited: false,
+            lag: Lag::new(asked_at),
             last_markers: 0,
             last_seen,
             asked_at,
@@ -122,6 +125,11 @@ impl Inbox {
         for place in (0..self.hot.members().len()).rev() {
             let index = self.hot.members()[place];
             let Some(inlet) = &mut self.inlets[index] else { continue };
+            if inlet.lag.is_resting && inlet.rests_on(host.core) {
+                // Zero would tell the caller that nothing has come.
+                work += 1;
+                continue;
+            }
             if inlet.is_idle() {
                 inlet.is_awaited = true;
                 continue;
@@ -207,16 +215,24 @@ impl Inlet {
         }
         // A look past an awaited record could miss the cache. That, and its credit, can wait for the next call.
         let (burst, mut work) = (if std::mem::take(&mut self.is_awaited) { 1 } else { BURST }, 0);
+        let mut has_caught_up = false;
         while work < burst && !self.ring.owes_credit() {
             match self.ring.peek() {
                 Next::Record(record) if host.core.accepts(self.ep, record.tag) => {
                     host.deliver(self.ep, record.tag, self.ring.take(record));
                 }
-                Next::Nothing if !self.peer_gone => break,
+                Next::Nothing if !self.peer_gone => {
+                    has_caught_up = true;
+                    break;
+                }
                 next if self.divert(host.core, next) => {}
                 _ => break,
             }
             work += 1;
+        }
+        self.lag.records += work;
+        if has_caught_up {
+            self.lag.caught_up(Instant::now);
         }
         if (burst > 1 || work == 0) && self.ring.owes_credit() {
             work += 1;
@@ -227,6 +243,14 @@ impl Inlet {
             }
         }
         work
+    }
+
+    /// An answer ends a rest, since the peer may have been waiting for it.
+    #[cold]
+    fn rests_on<B: Backend>(&mut self, core: &mut Core<Outbox<B>>) -> bool {
+        let is_unanswered = core.conn(self.ep).is_some_and(|(_, outlet)| outlet.ring.is_push_expected());
+        self.lag.is_resting = is_unanswered && !self.lag.has_rested(Instant::now());
+        self.lag.is_resting
     }
 
     /// Acts on anything but a record to deliver, and returns whether to go on.

@@ -8,6 +8,7 @@ mod estate;
 mod handshake;
 mod inbox;
 mod index_set;
+mod lag;
 mod line;
 mod outbox;
 mod place;

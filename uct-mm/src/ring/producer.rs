@@ -170,6 +170,11 @@ impl Producer {
         self.padded_from = 0;
     }
 
+    /// Whether nothing was published since [`expect_push`](Self::expect_push).
+    pub(crate) fn is_push_expected(&self) -> bool {
+        self.padded_from == 0
+    }
+
     /// Spares later answers the store to a second cache line, now that this one has left.
     #[cold]
     fn lay_zeros(&mut self) {
