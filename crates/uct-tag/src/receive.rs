@@ -3,6 +3,7 @@
 use uct::ucs::racy::Racy;
 use uct::{Ep, Error, InFlight, Result, Token};
 
+use crate::matching::Body;
 use crate::peer::Credit;
 use crate::state::State;
 use crate::{Envelope, Event, Received, wire};
@@ -47,7 +48,7 @@ impl State {
                 let is_starved = peer.is_starved();
                 match self.posted.take(ep, tag) {
                     Some((token, sink)) => self.accept(envelope, offer, sink, token),
-                    None => self.unexpected.push_offer(envelope, offer),
+                    None => self.unexpected.push(envelope, Body::Offer(offer.into())),
                 }
                 if is_starved {
                     self.return_credit(ep);

@@ -1,4 +1,4 @@
-//! The usual cases, in straight lines: short messages, buffers, and an oldest entry that fits.
+//! The usual cases, in straight lines: eager messages, buffers, and an oldest entry that fits.
 //!
 //! Each changes nothing unless it does the whole job, and the general code gives the same result. No value here
 //! is passed to a function that is not inlined, so all stay in registers.
@@ -7,7 +7,6 @@ use uct::ucs::racy::Racy;
 use uct::{Buffer, Ep, Token};
 
 use crate::event::Filled;
-use crate::matching::SHORT;
 use crate::peer::Credit;
 use crate::state::State;
 use crate::{Envelope, Filter, Receipt, wire};
@@ -20,13 +19,9 @@ impl State {
         let (envelope, cost) = (Envelope { from: ep, tag, len: bytes.len() }, Credit::for_eager(bytes.len()));
         let left = peer.theirs.bytes.checked_sub(cost.bytes)?;
         if self.posted.len() == 0 {
-            return (bytes.len() <= SHORT).then(
-                #[inline(always)]
-                || {
-                    peer.theirs.bytes = left;
-                    self.unexpected.push_short(envelope, bytes);
-                },
-            );
+            peer.theirs.bytes = left;
+            self.unexpected.push_bytes(envelope, bytes);
+            return Some(());
         }
         let (token, mut buffer) = self.posted.take_oldest_buffer(ep, tag)?;
         bytes.copy_to(&mut buffer);
@@ -49,7 +44,7 @@ impl State {
         if self.unexpected.is_empty() && self.check_posting(filter).is_ok() {
             return Ok(Receipt::Posted(self.posted.push_buffer(filter, token, buffer)));
         }
-        let Some((envelope, bytes)) = self.unexpected.take_oldest_short(filter) else { return Err(buffer) };
+        let Some((envelope, bytes)) = self.unexpected.take_oldest_bytes(filter) else { return Err(buffer) };
         Racy::from(bytes).copy_to(&mut buffer);
         self.refund(envelope.from, Credit::for_eager(envelope.len));
         Ok(Receipt::Done(Filled { token, envelope, buffer }.into()))

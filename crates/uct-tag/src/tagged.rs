@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use uct::{Ep, Error, Iface, InFlight, Local, Packer, Posted, Refused, Result, Settings, Token};
 
-use crate::matching::{Arrival, Body};
+use crate::matching::Body;
 use crate::peer::Credit;
 use crate::receive::deliver;
 use crate::state::State;
@@ -222,9 +222,13 @@ impl<I: Iface> Tagged<I> {
     ) -> Result<Receipt, Refused> {
         let filter = from.into_iter().fold(Filter::masked(tag, mask), Filter::from);
         let sink = InFlight::new(sink, true, usize::MAX)?;
-        if let Some((envelope, arrival)) = self.state.unexpected.take(filter) {
-            let arrival = std::mem::take(arrival);
-            return Ok(self.claim(envelope, arrival, sink, token));
+        if let Some((envelope, bytes)) = self.state.unexpected.take_oldest_bytes(filter) {
+            let received = deliver(envelope, bytes.into(), sink, token);
+            self.state.refund(envelope.from, Credit::for_eager(envelope.len));
+            return Ok(Receipt::Done(received));
+        }
+        if let Some((envelope, body)) = self.state.unexpected.take(filter) {
+            return Ok(self.claim(envelope, body, sink, token));
         }
         match self.state.check_posting(filter) {
             Ok(()) => Ok(Receipt::Posted(self.state.posted.push(filter, token, sink))),
@@ -233,16 +237,9 @@ impl<I: Iface> Tagged<I> {
     }
 
     /// Gives a message that was waiting to its receive.
-    pub(crate) fn claim(
-        &mut self,
-        envelope: Envelope,
-        arrival: Arrival,
-        sink: InFlight,
-        token: Token,
-    ) -> Receipt {
-        let bytes = match arrival.body {
-            Body::Short => arrival.short(envelope.len).unwrap_or_default(),
-            Body::Long(ref bytes) => bytes,
+    pub(crate) fn claim(&mut self, envelope: Envelope, body: Body, sink: InFlight, token: Token) -> Receipt {
+        let bytes = match body {
+            Body::Bytes(bytes) => bytes,
             Body::Offer(offer) => {
                 self.state.accept(envelope, *offer, sink, token);
                 // After a refusal, progress sends it.
@@ -251,7 +248,7 @@ impl<I: Iface> Tagged<I> {
             }
         };
         self.state.refund(envelope.from, Credit::for_eager(envelope.len));
-        Receipt::Done(deliver(envelope, bytes.into(), sink, token))
+        Receipt::Done(deliver(envelope, bytes[..].into(), sink, token))
     }
 
     /// The message that a receive with `filter` would get now. It does not progress.

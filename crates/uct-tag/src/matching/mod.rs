@@ -4,11 +4,12 @@
 //! no search. An entry moves to an index once something has passed it by.
 
 mod posted;
+mod stash;
 mod unexpected;
 
 pub(crate) use posted::Posted;
 use uct::Ep;
-pub(crate) use unexpected::{Arrival, Body, SHORT, Unexpected};
+pub(crate) use unexpected::{Body, Unexpected};
 
 /// The messages that a receive or a probe is for.
 ///

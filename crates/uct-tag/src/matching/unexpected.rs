@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use uct::Ep;
 use uct::ucs::racy::Racy;
 
+use super::stash::Stash;
 use super::{Filter, Shape};
 use crate::Envelope;
 use crate::fifo::Fifo;
@@ -13,32 +14,20 @@ use crate::wire::Offer;
 
 /// A message is listed once for each of the shapes that were last asked for.
 const MAX_SHAPES: usize = 8;
-pub(crate) const SHORT: usize = 32;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) enum Body {
-    /// The bytes lie in the arrival itself.
-    #[default]
-    Short,
-    Long(Vec<u8>),
+    Bytes(Vec<u8>),
     /// They are still with the sender.
     Offer(Box<Offer>),
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Arrival {
+struct Arrival {
     /// Only a vacant slot has none.
     envelope: Option<Envelope>,
-    short: [u8; SHORT],
-    pub(crate) body: Body,
-}
-
-impl Arrival {
-    /// The `len` bytes of a short message.
-    #[inline(always)]
-    pub(crate) fn short(&self, len: usize) -> Option<&[u8]> {
-        if let Body::Short = self.body { self.short.get(..len) } else { None }
-    }
+    /// Without one, the bytes are in the stash.
+    body: Option<Body>,
 }
 
 /// The numbers of the messages that fit each filter of one shape.
@@ -48,11 +37,10 @@ type Index = HashMap<Filter, BTreeSet<u64>>;
 pub(crate) struct Unexpected {
     /// These are all newer than those in `passed`.
     fresh: Fifo<Arrival>,
-    passed: BTreeMap<u64, Arrival>,
+    stash: Stash,
+    passed: BTreeMap<u64, (Envelope, Body)>,
     indexes: VecDeque<(Shape, Index)>,
     next_number: u64,
-    /// The last that was taken from `passed`.
-    taken: Arrival,
 }
 
 enum Place {
@@ -67,38 +55,22 @@ impl Unexpected {
     }
 
     #[inline(always)]
-    pub(crate) fn push_short(&mut self, envelope: Envelope, bytes: Racy<'_>) {
-        let arrival = self.fresh.push();
-        arrival.envelope = Some(envelope);
-        bytes.copy_to(&mut arrival.short);
-    }
-
     pub(crate) fn push_bytes(&mut self, envelope: Envelope, bytes: Racy<'_>) {
-        if bytes.len() <= SHORT {
-            return self.push_short(envelope, bytes);
-        }
-        let arrival = self.fresh.push();
-        (arrival.envelope, arrival.body) = (Some(envelope), Body::Long(bytes.to_vec()));
+        self.fresh.push().envelope = Some(envelope);
+        self.stash.push(bytes);
     }
 
-    /// Takes the oldest of all, if it is short and fits.
+    pub(crate) fn push(&mut self, envelope: Envelope, body: Body) {
+        *self.fresh.push() = Arrival { envelope: Some(envelope), body: Some(body) };
+    }
+
+    /// Takes the oldest of all, if it fits and its bytes are in the stash.
     #[inline(always)]
-    pub(crate) fn take_oldest_short(&mut self, filter: Filter) -> Option<(Envelope, &[u8])> {
-        let oldest =
-            self.fresh.front().filter(|it| self.passed.is_empty() && matches!(it.body, Body::Short))?;
+    pub(crate) fn take_oldest_bytes(&mut self, filter: Filter) -> Option<(Envelope, &[u8])> {
+        let oldest = self.fresh.front().filter(|it| self.passed.is_empty() && it.body.is_none())?;
         let envelope = oldest.envelope.filter(|it| filter.fits(it.from, it.tag))?;
-        Some((envelope, self.fresh.pop()?.short.get(..envelope.len)?))
-    }
-
-    pub(crate) fn push_offer(&mut self, envelope: Envelope, offer: Offer) {
-        let arrival = self.fresh.push();
-        (arrival.envelope, arrival.body) = (Some(envelope), Body::Offer(offer.into()));
-    }
-
-    /// Adds what was taken from another queue.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn push(&mut self, arrival: Arrival) {
-        *self.fresh.push() = arrival;
+        self.fresh.pop();
+        Some((envelope, self.stash.pop(envelope.len)))
     }
 
     /// A number for the oldest that fits. An older message has a lower one, or an equal one if it was taken first.
@@ -113,23 +85,26 @@ impl Unexpected {
     pub(crate) fn peek(&mut self, filter: Filter) -> Option<Envelope> {
         match self.find(filter)? {
             Place::Fresh => self.fresh.front()?.envelope,
-            Place::Passed(number) => self.passed.get(&number)?.envelope,
+            Place::Passed(number) => Some(self.passed.get(&number)?.0),
         }
     }
 
-    /// Takes the oldest that fits. The caller must take its body too, unless that is short.
-    pub(crate) fn take(&mut self, filter: Filter) -> Option<(Envelope, &mut Arrival)> {
-        let arrival = match self.find(filter)? {
-            Place::Fresh => self.fresh.pop(),
+    /// Takes the oldest that fits.
+    pub(crate) fn take(&mut self, filter: Filter) -> Option<(Envelope, Body)> {
+        match self.find(filter)? {
+            Place::Fresh => self.pop_fresh(),
             Place::Passed(number) => self.remove(number),
-        }?;
-        Some((arrival.envelope?, arrival))
+        }
     }
 
     pub(crate) fn discard(&mut self, ep: Ep) {
-        while let Some((_, arrival)) = self.take(Filter::ANY.from(ep)) {
-            arrival.body = Body::Short;
-        }
+        while self.take(Filter::ANY.from(ep)).is_some() {}
+    }
+
+    fn pop_fresh(&mut self) -> Option<(Envelope, Body)> {
+        let Arrival { envelope, body } = std::mem::take(self.fresh.pop()?);
+        let envelope = envelope?;
+        Some((envelope, body.unwrap_or_else(|| Body::Bytes(self.stash.pop(envelope.len).to_vec()))))
     }
 
     fn find(&mut self, filter: Filter) -> Option<Place> {
@@ -155,15 +130,17 @@ impl Unexpected {
             self.indexes
                 .iter_mut()
                 .for_each(|(shape, index)| list(index, *shape, envelope, self.next_number));
-            self.passed.insert(self.next_number, std::mem::take(self.fresh.pop()?));
+            let message = self.pop_fresh()?;
+            self.passed.insert(self.next_number, message);
         }
     }
 
     fn index_for(&mut self, shape: Shape) -> &Index {
         let place = self.indexes.iter().position(|(known, _)| *known == shape).unwrap_or_else(|| {
             let mut index = Index::default();
-            let envelopes = self.passed.iter().filter_map(|(&number, it)| Some((number, it.envelope?)));
-            envelopes.for_each(|(number, envelope)| list(&mut index, shape, envelope, number));
+            self.passed
+                .iter()
+                .for_each(|(&number, &(envelope, _))| list(&mut index, shape, envelope, number));
             self.indexes.truncate(MAX_SHAPES - 1);
             self.indexes.push_front((shape, index));
             0
@@ -171,16 +148,16 @@ impl Unexpected {
         &self.indexes[place].1
     }
 
-    fn remove(&mut self, number: u64) -> Option<&mut Arrival> {
-        self.taken = self.passed.remove(&number)?;
-        let Envelope { from, tag, .. } = self.taken.envelope?;
+    fn remove(&mut self, number: u64) -> Option<(Envelope, Body)> {
+        let message = self.passed.remove(&number)?;
+        let Envelope { from, tag, .. } = message.0;
         for (shape, index) in &mut self.indexes {
             let filter = shape.filter_for(from, tag);
             if index.get_mut(&filter).is_some_and(|numbers| numbers.remove(&number) && numbers.is_empty()) {
                 index.remove(&filter);
             }
         }
-        Some(&mut self.taken)
+        Some(message)
     }
 }
 

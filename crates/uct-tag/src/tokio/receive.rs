@@ -9,7 +9,7 @@ use uct::tokio::until;
 use uct::{Buffer, Ep, Error, Iface, InFlight, Local, Refused, Result, Token};
 
 use super::state::{Finished, Shared, State, no_memory, outcome};
-use crate::matching::{Arrival, Unexpected};
+use crate::matching::{Body, Unexpected};
 use crate::{Envelope, Filter, Receipt};
 
 /// A message that a receive has taken and not yet returned.
@@ -34,8 +34,8 @@ enum Oldest {
 }
 
 impl Inbox {
-    pub(super) fn push(&mut self, arrival: Arrival) {
-        self.untouched.push(arrival);
+    pub(super) fn push(&mut self, envelope: Envelope, body: Body) {
+        self.untouched.push(envelope, body);
     }
 
     pub(super) fn discard(&mut self, ep: Ep) {
@@ -61,8 +61,8 @@ impl<I: Iface> State<I> {
             Oldest::Untouched { rank } => rank,
         };
         let token = self.token();
-        let (envelope, arrival) = self.inbox.untouched.take(filter)?;
-        let receipt = self.tagged.claim(envelope, std::mem::take(arrival), buffer(), token);
+        let (envelope, body) = self.inbox.untouched.take(filter)?;
+        let receipt = self.tagged.claim(envelope, body, buffer(), token);
         let begun = Begun { place: (rank, token), envelope, finished: self.expect(token) };
         if let Receipt::Done(received) = receipt {
             self.finish(token, received.result.map(drop), received.local);

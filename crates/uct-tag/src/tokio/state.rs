@@ -99,9 +99,9 @@ impl<I> State<I> {
 
     /// Takes over the new messages and events, and wakes the tasks that they concern.
     pub(super) fn distribute(&mut self) {
-        while let Some((envelope, arrival)) = self.tagged.state.unexpected.take(Filter::ANY) {
+        while let Some((envelope, body)) = self.tagged.state.unexpected.take(Filter::ANY) {
             self.bells.ring_for(envelope);
-            self.inbox.push(std::mem::take(arrival));
+            self.inbox.push(envelope, body);
         }
         while let Some(event) = self.tagged.state.events.pop() {
             match event {
