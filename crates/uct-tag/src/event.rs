@@ -79,10 +79,10 @@ pub(crate) struct Events {
 
 /// A buffer that a message was copied to.
 #[derive(Debug)]
-pub(crate) struct Filled {
-    pub(crate) token: Token,
-    pub(crate) envelope: Envelope,
-    pub(crate) buffer: Buffer,
+struct Filled {
+    token: Token,
+    envelope: Envelope,
+    buffer: Buffer,
 }
 
 impl From<Filled> for Received {

@@ -6,10 +6,9 @@
 use uct::ucs::racy::Racy;
 use uct::{Buffer, Ep, Token};
 
-use crate::event::Filled;
 use crate::peer::Credit;
 use crate::state::State;
-use crate::{Envelope, Filter, Receipt, wire};
+use crate::{Envelope, Filter, Receipt, Received, wire};
 
 impl State {
     /// Acts on an eager message, or gives `None`.
@@ -44,9 +43,11 @@ impl State {
         if self.unexpected.is_empty() && self.check_posting(filter).is_ok() {
             return Ok(Receipt::Posted(self.posted.push_buffer(filter, token, buffer)));
         }
-        let Some((envelope, bytes)) = self.unexpected.take_oldest_bytes(filter) else { return Err(buffer) };
+        let Some((envelope, bytes)) = self.unexpected.take_oldest_bytes(filter, buffer.len()) else {
+            return Err(buffer);
+        };
         Racy::from(bytes).copy_to(&mut buffer);
         self.refund(envelope.from, Credit::for_eager(envelope.len));
-        Ok(Receipt::Done(Filled { token, envelope, buffer }.into()))
+        Ok(Receipt::Done(Received { token, result: Ok(envelope), local: buffer.into() }))
     }
 }

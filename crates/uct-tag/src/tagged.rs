@@ -222,7 +222,7 @@ impl<I: Iface> Tagged<I> {
     ) -> Result<Receipt, Refused> {
         let filter = from.into_iter().fold(Filter::masked(tag, mask), Filter::from);
         let sink = InFlight::new(sink, true, usize::MAX)?;
-        if let Some((envelope, bytes)) = self.state.unexpected.take_oldest_bytes(filter) {
+        if let Some((envelope, bytes)) = self.state.unexpected.take_oldest_bytes(filter, sink.left()) {
             let received = deliver(envelope, bytes.into(), sink, token);
             self.state.refund(envelope.from, Credit::for_eager(envelope.len));
             return Ok(Receipt::Done(received));

@@ -64,11 +64,11 @@ impl Unexpected {
         *self.fresh.push() = Arrival { envelope: Some(envelope), body: Some(body) };
     }
 
-    /// Takes the oldest of all, if it fits and its bytes are in the stash.
+    /// Takes the oldest of all, if it fits `filter` and `room`, and its bytes are in the stash.
     #[inline(always)]
-    pub(crate) fn take_oldest_bytes(&mut self, filter: Filter) -> Option<(Envelope, &[u8])> {
+    pub(crate) fn take_oldest_bytes(&mut self, filter: Filter, room: usize) -> Option<(Envelope, &[u8])> {
         let oldest = self.fresh.front().filter(|it| self.passed.is_empty() && it.body.is_none())?;
-        let envelope = oldest.envelope.filter(|it| filter.fits(it.from, it.tag))?;
+        let envelope = oldest.envelope.filter(|it| filter.fits(it.from, it.tag) && it.len <= room)?;
         self.fresh.pop();
         Some((envelope, self.stash.pop(envelope.len)))
     }
