@@ -18,6 +18,8 @@ pub(crate) struct PipeDriver {
     /// Gives each endpoint a socket, over which the two sides swap pipes. Its fd is the iface's.
     board: Switchboard,
     alarm: Alarm,
+    /// Kept between polls, since the alarm is among them and would otherwise allocate.
+    signals: Vec<Signal>,
     /// These two go by the index of the endpoint, which moves from the first to the second.
     meetings: BTreeMap<usize, Meeting>,
     inlets: BTreeMap<usize, Inlet>,
@@ -38,13 +40,20 @@ impl PipeDriver {
         board.watch(&alarm)?;
         let body = [&board.identity().to_bytes()[..], &name.to_le_bytes()].concat();
         let address = seal_address(PipeLink::NAME, &body);
-        Ok(Self { board, alarm, meetings: BTreeMap::new(), inlets: BTreeMap::new(), address })
+        Ok(Self {
+            board,
+            alarm,
+            signals: Vec::new(),
+            meetings: BTreeMap::new(),
+            inlets: BTreeMap::new(),
+            address,
+        })
     }
 
     fn meet_peers(&mut self, core: &mut Core<PipeLink>) -> usize {
-        let mut signals = Vec::new();
+        let mut signals = std::mem::take(&mut self.signals);
         let work = self.board.poll(core, &mut signals);
-        for signal in signals {
+        for signal in signals.drain(..) {
             let (ep, step) = match signal {
                 Signal::Opened { ep, socket, peer_process, .. } => {
                     (ep, self.offer_pipe(ep, socket, peer_process))
@@ -58,6 +67,7 @@ impl PipeDriver {
                 core.end(ep, Err(why));
             }
         }
+        self.signals = signals;
         work
     }
 
