@@ -20,6 +20,9 @@ const LINE: usize = 64;
 const ZERO_AHEAD: usize = 256;
 const PREFETCH_AHEAD: usize = 1024;
 const GROWTH: usize = 4;
+/// So many laps with payloads of this length make a ring grow although it is not full.
+const CRAMPED_LAPS: u64 = 8;
+const CRAMPED_FROM: usize = 4096;
 
 /// The memory that the rings of one iface share.
 #[derive(Debug)]
@@ -237,12 +240,23 @@ impl Producer {
         }
         let (offset, to_end) = (self.cursor.offset, self.cursor.end() - self.cursor.offset);
         if needed > to_end && to_end + needed <= self.free() {
+            if self.is_cramped(len, budget) && self.grow(budget).is_ok() {
+                return Ok(());
+            }
             self.cursor.wrap();
             self.stunted = false;
             self.publish_marker(offset, Header::WRAP);
         }
         self.stop = self.cursor.end().min(self.cursor.offset + self.free());
         if self.has_room(len) { Ok(()) } else { self.grow(budget) }
+    }
+
+    /// Whether long records have gone round many times, and memory is plentiful. Their lines are faster to write
+    /// once they have left the consumer's cache.
+    fn is_cramped(&self, len: usize, budget: &Budget) -> bool {
+        let laps = self.cursor.position().wrapping_sub(self.arrival) / self.cursor.size as u64;
+        let size = budget.max_size.min(self.cursor.size * GROWTH);
+        len >= CRAMPED_FROM && laps >= CRAMPED_LAPS && budget.used + size <= budget.limit / 4
     }
 
     fn free(&self) -> usize {

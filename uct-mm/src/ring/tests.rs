@@ -185,6 +185,20 @@ fn growth_stops_at_the_budget() {
 }
 
 #[test]
+fn long_records_that_are_taken_at_once_grow_it_only_while_memory_is_plentiful() {
+    for (len, limit, size) in
+        [(4096, 8 * MAX_SIZE, MAX_SIZE), (4096, MAX_SIZE, 16 << 10), (4000, 8 * MAX_SIZE, 16 << 10)]
+    {
+        let mut ring = Ring::new(limit);
+        for number in 0..1000 {
+            ring.push(number, &decoy(number, len), 0).unwrap();
+            assert_eq!(ring.pop(), Ok(Some((number, decoy(number, len)))));
+        }
+        assert_eq!(ring.budget.used(), size, "with {len} bytes and a limit of {limit}");
+    }
+}
+
+#[test]
 fn each_kind_of_bad_header_is_refused() {
     let past_the_end = Header::record(0, 0, MIN_SIZE - 2 * Header::LEN + 1);
     let bad_moves = [0, MIN_SIZE / 2, MIN_SIZE, MIN_SIZE * 3, MAX_SIZE * 2, 1 << 31].map(Header::move_to);
