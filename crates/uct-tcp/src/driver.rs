@@ -12,7 +12,6 @@ use uct_core::{Attributes, Ep, Features, Result, Settings, SetupError};
 use crate::inbox::{Inbox, Inlet};
 use crate::linger::Leaving;
 use crate::outbox::Outbox;
-use crate::socket;
 
 /// While one peer does all the talking, its socket is read without asking `epoll` first, this many times in a row.
 const DIRECT_READS: u32 = 15;
@@ -133,7 +132,7 @@ impl Sockets {
                 self.ready.push(index);
             }
             // A lost one is asked again, as a pause may put off its end until the network is back.
-            outlet.is_suspect = inlet.is_lost || socket::has_unacknowledged(&outlet.socket);
+            outlet.is_suspect = inlet.is_lost || Network::has_unacknowledged(&outlet.socket);
             outlet.is_suspect
         });
     }

@@ -3,6 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use uct_core::transport::Network;
+
 use crate::outbox::Outlet;
 use crate::socket::{self, Moved};
 
@@ -27,7 +29,7 @@ impl Drop for Leaving {
 }
 
 fn has_more_to_say(outlet: &mut Outlet) -> bool {
-    let is_done = outlet.write() && !socket::has_unacknowledged(&outlet.socket);
+    let is_done = outlet.write() && !Network::has_unacknowledged(&outlet.socket);
     // A peer that is being dropped too waits for room in the same way.
     let discard = || socket::receive(&outlet.socket, (&mut [0; 64 << 10][..]).into());
     !is_done && !outlet.is_broken && !matches!(discard(), Moved::Never(_))

@@ -54,20 +54,10 @@ pub(crate) fn send_two(socket: impl AsFd, parts: [Racy<'_>; 2]) -> Moved {
     })
 }
 
-/// Whether the peer's kernel has yet to acknowledge something that was written.
-pub(crate) fn has_unacknowledged(socket: impl AsFd) -> bool {
-    has_queued(socket, false)
-}
-
 /// Whether something that was written has not even left.
 pub(crate) fn has_unsent(socket: impl AsFd) -> bool {
-    has_queued(socket, true)
-}
-
-fn has_queued(socket: impl AsFd, only_unsent: bool) -> bool {
-    let request = if only_unsent { libc::SIOCOUTQNSD as _ } else { libc::TIOCOUTQ };
     let mut bytes: c_int = 0;
-    // SAFETY: either request writes one integer.
-    let status = unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), request, &mut bytes) };
+    // SAFETY: the request writes one integer.
+    let status = unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCOUTQNSD as _, &mut bytes) };
     status == 0 && bytes > 0
 }

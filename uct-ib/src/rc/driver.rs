@@ -38,8 +38,8 @@ pub struct Adapter {
     peers: HashMap<usize, Peer>,
     /// Those that every `progress` looks at: they drain, catch up, or are about to end.
     busy: BTreeSet<usize>,
-    /// Those that wait for the side channel. An idle one has the kernel's keepalive; these need a look.
-    pairing_up: BTreeSet<usize>,
+    /// Those whose side channel was in use. The kernel's keepalive covers only an idle one, so these need a look.
+    suspects: BTreeSet<usize>,
     board: Switchboard,
     signals: Vec<Signal>,
     network: Network,
@@ -77,7 +77,7 @@ impl Adapter {
             inbox,
             peers: HashMap::new(),
             busy: BTreeSet::new(),
-            pairing_up: BTreeSet::new(),
+            suspects: BTreeSet::new(),
             address: network.address(Outbox::NAME, board.identity()),
             board,
             signals: Vec::new(),
@@ -157,11 +157,7 @@ impl Adapter {
         }
         self.inbox.by_qp.extend(qp_number.map(|number| (number, index)));
         self.board.want(peer.ep, true, !peer.pairing.side.flush());
-        if peer.pairing.is_up() {
-            self.pairing_up.remove(&index);
-        } else {
-            self.pairing_up.insert(index);
-        }
+        self.suspects.insert(index);
         if peer.pairing.is_draining() {
             self.busy.insert(index);
         }
@@ -192,12 +188,21 @@ impl Adapter {
         }
         self.signals = signals;
         if Instant::now() >= self.next_check {
-            self.next_check = Instant::now() + self.network.check_interval();
-            let waiting = self.pairing_up.iter().filter_map(|index| self.peers.get(index));
-            let lost = waiting.filter(|peer| self.network.is_lost(&peer.pairing.side));
-            lost.map(|peer| peer.ep).collect::<Vec<_>>().into_iter().for_each(|ep| self.mourn(ep));
+            self.check_suspects();
         }
         work
+    }
+
+    fn check_suspects(&mut self) {
+        self.next_check = Instant::now() + self.network.check_interval();
+        let mut lost = Vec::new();
+        self.suspects.retain(|index| {
+            let Some(Peer { ep, pairing, .. }) = self.peers.get(index) else { return false };
+            lost.extend(self.network.is_lost(&pairing.side).then_some(*ep));
+            // The last frame of set-up can still be on its way when the queue pair is up.
+            !pairing.is_up() || Network::has_unacknowledged(&pairing.side)
+        });
+        lost.into_iter().for_each(|ep| self.mourn(ep));
     }
 
     fn add(&mut self, core: &mut Core<Outbox>, ep: Ep, side: SideChannel, process: u64) {
@@ -328,7 +333,7 @@ impl Driver for Adapter {
             peer.qp_number.and_then(|number| self.inbox.by_qp.remove(&number));
             self.inbox.inlets[index] = None;
             self.busy.remove(&index);
-            self.pairing_up.remove(&index);
+            self.suspects.remove(&index);
         }
         self.board.forget(ep);
     }
@@ -345,7 +350,7 @@ impl Driver for Adapter {
         if !armed || self.inbox.refill(&mut core.link) != Ok(false) {
             return false;
         }
-        self.board.arm((!self.pairing_up.is_empty()).then_some(self.next_check));
+        self.board.arm((!self.suspects.is_empty()).then_some(self.next_check));
         true
     }
 }

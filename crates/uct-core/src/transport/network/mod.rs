@@ -147,6 +147,12 @@ impl Network {
         self.keepalive.is_lost(socket.as_fd())
     }
 
+    /// Whether bytes that were written are still unacknowledged. Until then the kernel sends no keepalive probes, and
+    /// only [`is_lost`](Self::is_lost) keeps the deadline.
+    pub fn has_unacknowledged(socket: impl AsFd) -> bool {
+        tcp_options::has_unacknowledged(socket.as_fd())
+    }
+
     /// How often to ask [`is_lost`](Self::is_lost), to keep the [deadline](Self::failure_deadline).
     pub fn check_interval(&self) -> Duration {
         self.keepalive.check_interval()

@@ -24,6 +24,13 @@ pub(super) fn info(socket: BorrowedFd<'_>) -> io::Result<libc::tcp_info> {
     if status == 0 { Ok(info) } else { Err(io::Error::last_os_error()) }
 }
 
+pub(super) fn has_unacknowledged(socket: BorrowedFd<'_>) -> bool {
+    let mut bytes: c_int = 0;
+    // SAFETY: the request writes one integer.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
+    status == 0 && bytes > 0
+}
+
 /// Bounds the pause between retransmissions, and between probes of a full window. Needs Linux 6.15.
 pub(super) fn set_longest_backoff(socket: BorrowedFd<'_>, pause: Duration) -> io::Result<()> {
     const TCP_RTO_MAX_MS: c_int = 44;
