@@ -255,8 +255,13 @@ impl Producer {
     /// once they have left the consumer's cache.
     fn is_cramped(&self, len: usize, budget: &Budget) -> bool {
         let laps = self.cursor.position().wrapping_sub(self.arrival) / self.cursor.size as u64;
-        let size = budget.max_size.min(self.cursor.size * GROWTH);
-        len >= CRAMPED_FROM && laps >= CRAMPED_LAPS && budget.used + size <= budget.limit / 4
+        len >= CRAMPED_FROM
+            && laps >= CRAMPED_LAPS
+            && budget.used + self.next_size(budget) <= budget.limit / 4
+    }
+
+    fn next_size(&self, budget: &Budget) -> usize {
+        budget.max_size.min(self.cursor.size * GROWTH)
     }
 
     fn free(&self) -> usize {
@@ -279,7 +284,7 @@ impl Producer {
     }
 
     fn grow(&mut self, budget: &mut Budget) -> Result<()> {
-        let size = budget.max_size.min(self.cursor.size * GROWTH);
+        let size = self.next_size(budget);
         if size == self.cursor.size || self.stunted {
             return Err(Error::WouldBlock);
         }
