@@ -9,12 +9,11 @@ uct_conformance::suite!(
     forge = |address| support::with_another_secret("xpmem", address),
 );
 
-#[cfg(target_arch = "x86_64")]
-mod guarded {
+mod unguarded {
     uct_conformance::cases!(
         uct::Xpmem,
         optional = true,
-        settings = uct::Settings::default().with(&uct::settings::XPMEM_GUARD, true).unwrap(),
+        settings = uct::Settings::default().with(&uct::settings::XPMEM_GUARD, false).unwrap(),
         forge = |address| crate::support::with_another_secret("xpmem", address),
     );
 }

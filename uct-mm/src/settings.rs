@@ -31,7 +31,7 @@ pub static CMA_ANY_PTRACER: Setting<bool> = Setting::new(
 /// Whether `xpmem` installs a `SIGBUS` handler, to survive the death of an exporter.
 pub static XPMEM_GUARD: Setting<bool> = Setting::new(
     "XPMEM_GUARD",
-    "no",
+    "yes",
     "Install a SIGBUS handler, so that an access to a dead peer's xpmem region fails and does not kill this process",
 );
 

@@ -27,13 +27,14 @@ uct_core::engine_iface! {
     /// They map a writable region that a [`Domain`] allocated, or that was [exported](Self::export). All other
     /// memory is reached through the message queue.
     ///
-    /// Without [`XPMEM_GUARD`], an access to a region whose owner has crashed or exited raises `SIGBUS`.
+    /// It installs a `SIGBUS` handler, so that an access to a region whose owner has crashed or exited gives
+    /// [`Error::PeerDied`]. With [`XPMEM_GUARD`] off, keys have a direct pointer, and such an access kills this process.
     ///
     /// ```no_run
     /// use uct_core::{Rights, Settings, Transport, Tx};
-    /// use uct_mm::{Xpmem, settings::XPMEM_GUARD};
+    /// use uct_mm::Xpmem;
     ///
-    /// let iface = Xpmem::open(None, &Settings::default().with(&XPMEM_GUARD, true)?)?;
+    /// let iface = Xpmem::open(None, &Settings::default())?;
     /// let region = iface.domain().region(1 << 20, Rights::ReadWrite)?;
     /// let key = region.key(); // for a peer to import
     /// # Ok::<(), Box<dyn std::error::Error>>(())

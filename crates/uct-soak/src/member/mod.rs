@@ -15,7 +15,7 @@ use std::{hint, io, mem, thread};
 use anyhow::{Result, bail, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, set_parent_process_death_signal};
-use uct::settings::{CMA_ANY_PTRACER, Entry, NET_DEVICES, XPMEM_GUARD};
+use uct::settings::{CMA_ANY_PTRACER, Entry, NET_DEVICES};
 use uct::{Iface, SetupError, Tx};
 use uct_tag::Tagged;
 
@@ -58,7 +58,7 @@ struct Member<'a> {
 /// Opens a plain iface and a tagged one. They keep to loopback, and survive their peers.
 pub(crate) fn open(transport: &str) -> Result<(uct::AnyIface, Tagged<uct::AnyIface>)> {
     let settings = NET_DEVICES.apply(uct_tag::settings::from_env()?, "lo")?;
-    let settings = settings.with(&CMA_ANY_PTRACER, true)?.with(&XPMEM_GUARD, cfg!(target_arch = "x86_64"))?;
+    let settings = settings.with(&CMA_ANY_PTRACER, true)?;
     let open = || uct::open_with(transport, None, &settings);
     Ok((open()?, Tagged::new(open()?, &settings)))
 }

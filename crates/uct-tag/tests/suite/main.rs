@@ -74,7 +74,7 @@ suite!(cma: Cma, &[PTRACE];
     faults::messages_arrive_after_cross_memory_attach_is_denied,
     strangers::random_messages_harm_nothing,
 );
-suite!(xpmem: Xpmem, &[("UCT_XPMEM_GUARD", "yes")]; memory::a_shared_region_is_read_without_its_sender);
+suite!(xpmem: Xpmem, &[]; memory::a_shared_region_is_read_without_its_sender);
 suite!(tcp: Tcp, &[LOOPBACK]; lengths::a_message_can_be_longer_than_four_gib);
 suite!(rc: Rc, &[LOOPBACK, ("UCT_KEEPALIVE_TIMEOUT", "5s")];
     faults::messages_arrive_when_memory_cannot_be_pinned,

@@ -1,10 +1,15 @@
 //! Access to an attachment that fails, where a plain one would raise `SIGBUS`.
 
-#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
-#[cfg_attr(not(target_arch = "x86_64"), path = "unsupported.rs")]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), path = "unsupported.rs")]
+mod handler;
+#[cfg(target_arch = "x86_64")]
+#[path = "x86_64.rs"]
+mod machine;
+#[cfg(target_arch = "aarch64")]
+#[path = "aarch64.rs"]
 mod machine;
 
-pub(super) use machine::Guard;
+pub(super) use handler::Guard;
 use ucs::racy::{Memory, Racy, RacyMut};
 use uct_core::transport::{Direction, InFlight, Link, Started, Window};
 use uct_core::{Atomic, Error, Refused, Result, Token};

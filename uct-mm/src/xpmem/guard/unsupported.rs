@@ -8,8 +8,8 @@ pub(crate) enum Guard {}
 
 impl Guard {
     pub(crate) fn install() -> Result<Self, SetupError> {
-        Err(SetupError::new("guard against SIGBUS", "the guard exists only for x86-64")
-            .with_remedy("unset UCT_XPMEM_GUARD, or use posix or cma"))
+        Err(SetupError::new("guard against SIGBUS", "the guard exists only for x86-64 and aarch64")
+            .with_remedy("use posix or cma, or set UCT_XPMEM_GUARD=no and die with a peer that crashes"))
     }
 
     pub(super) fn copy(self, _: RacyMut<'_>, _: Racy<'_>, _: Racy<'_>) -> Result<()> {

@@ -1,45 +1,23 @@
-//! Three routines that may fault, and a `SIGBUS` handler that makes such a routine return a failure.
-//!
-//! Mapping spare pages over the fault would need no assembly, but the driver kills a process that does so.
+//! The routines that may fault, for x86-64.
 #![allow(unsafe_code)]
 
 use std::arch::naked_asm;
-use std::ffi::{c_int, c_void};
-use std::sync::OnceLock;
-use std::{io, mem, ptr};
 
-use libc::{REG_R8, REG_R9, REG_RIP, SA_ONSTACK, SA_SIGINFO, SIG_DFL, SIG_IGN, SIGBUS, siginfo_t};
-use ucs::racy::{Racy, RacyMut};
-use uct_core::{Error, Result, SetupError};
+use libc::{REG_R8, REG_R9, REG_RIP, mcontext_t};
 
-/// What handled `SIGBUS` before.
-static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+use super::handler::{Outcome, Routine};
 
-/// Shows that the handler is installed. It stays so for the life of the process.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Guard(());
+/// A routine's one access starts within this many bytes, and each routine is longer.
+pub(super) const ACCESSES_WITHIN: usize = 4;
 
-/// In `rax` and `rdx`.
-#[repr(C)]
-struct Outcome {
-    value: u64,
-    faulted: u64,
-}
-
-/// The arguments are in `rdi`, `rsi`, `rdx` and `rcx`; then, in `r8` and `r9`, the range whose faults are caught.
-/// It leaves those two and the stack alone.
-type Routine = unsafe extern "sysv64" fn(*mut u8, u64, u64, usize, usize, usize) -> Outcome;
-
-/// A routine's one access starts within this many bytes, and each is longer.
-const ACCESS_WITHIN: usize = 4;
-
+/// The arguments are in `rdi`, `rsi`, `rdx`, `rcx`, `r8` and `r9`, and the outcome in `rax` and `rdx`.
 macro_rules! routines {
     ($($name:ident: $code:literal;)*) => {
         $(#[unsafe(naked)]
-        unsafe extern "sysv64" fn $name(_: *mut u8, _: u64, _: u64, _: usize, _: usize, _: usize) -> Outcome {
+        pub(super) unsafe extern "C" fn $name(_: *mut u8, _: u64, _: u64, _: usize, _: usize, _: usize) -> Outcome {
             naked_asm!($code, "xor edx, edx", "ret")
         })*
-        static ROUTINES: &[Routine] = &[$($name),*];
+        pub(super) static ROUTINES: &[Routine] = &[$($name),*];
     };
 }
 
@@ -49,93 +27,16 @@ routines! {
     compare_swap_64: "mov rax, rdx; lock cmpxchg [rdi], rsi";
 }
 
-/// Where a routine goes on after its fault.
 #[unsafe(naked)]
-unsafe extern "sysv64" fn fail() -> Outcome {
+unsafe extern "C" fn fail() -> Outcome {
     naked_asm!("mov edx, 1", "ret")
 }
 
-impl Guard {
-    pub(crate) fn install() -> Result<Self, SetupError> {
-        static INSTALLED: OnceLock<Result<()>> = OnceLock::new();
-        // SAFETY: zeros are a valid action, and the handler is installed only once it can find the previous one.
-        let installed = INSTALLED.get_or_init(|| unsafe {
-            let (mut previous, mut ours): (libc::sigaction, libc::sigaction) = mem::zeroed();
-            libc::sigaction(SIGBUS, ptr::null(), &mut previous);
-            PREVIOUS.get_or_init(|| previous);
-            ours.sa_sigaction = on_sigbus as *const () as usize;
-            (ours.sa_flags, ours.sa_mask) = (SA_SIGINFO | SA_ONSTACK, previous.sa_mask);
-            match libc::sigaction(SIGBUS, &ours, ptr::null_mut()) {
-                0 => Ok(()),
-                _ => Err(Error::os("sigaction", io::Error::last_os_error())),
-            }
-        });
-        installed.map(Self).map_err(|error| SetupError::new("guard against SIGBUS", error))
-    }
-
-    /// Copies as much as fits. One of the two lies in `attachment`.
-    pub(super) fn copy(self, to: RacyMut<'_>, from: Racy<'_>, attachment: Racy<'_>) -> Result<()> {
-        let (source, len) = (from.as_ptr().expose_provenance() as u64, to.len().min(from.len()));
-        // SAFETY: both views hold `len` bytes.
-        unsafe { copy(to.as_ptr(), source, 0, len, attachment.as_ptr().addr(), attachment.len()) }
-            .checked()
-            .map(drop)
-    }
-
-    /// Returns the old value of `word`, which has 4 or 8 bytes.
-    pub(super) fn compare_swap(self, word: RacyMut<'_>, expected: u64, new: u64) -> Result<u64> {
-        let routine: Routine = match word.len() {
-            4 => compare_swap_32,
-            8 => compare_swap_64,
-            len => unreachable!("no word has {len} bytes"),
-        };
-        // SAFETY: the routine touches just the word.
-        unsafe { routine(word.as_ptr(), new, expected, 0, word.as_ptr().addr(), word.len()) }.checked()
-    }
+/// The address of the interrupted instruction, and a routine's last two arguments.
+pub(super) fn position_and_range(registers: &mcontext_t) -> [usize; 3] {
+    [REG_RIP, REG_R8, REG_R9].map(|name| registers.gregs[name as usize] as usize)
 }
 
-impl Outcome {
-    fn checked(self) -> Result<u64> {
-        if self.faulted == 0 { Ok(self.value) } else { Err(Error::PeerDied) }
-    }
-}
-
-unsafe extern "C" fn on_sigbus(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    // SAFETY: the kernel passes both. A routine has pushed nothing, so `fail` returns to its caller.
-    unsafe {
-        let is_fault = (*info).si_code > 0;
-        let registers = &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
-        let [at, start, len] = [REG_RIP, REG_R8, REG_R9].map(|name| registers[name as usize] as usize);
-        let in_routine = ROUTINES.iter().any(|&routine| at.wrapping_sub(routine as usize) < ACCESS_WITHIN);
-        if is_fault && in_routine && (*info).si_addr().addr().wrapping_sub(start) < len {
-            registers[REG_RIP as usize] = fail as *const () as i64;
-        } else {
-            pass_on(signal, info, context, is_fault);
-        }
-    }
-}
-
-/// # Safety
-/// The arguments are those of the handler that calls it.
-unsafe fn pass_on(signal: c_int, info: *mut siginfo_t, context: *mut c_void, is_fault: bool) {
-    type Plain = unsafe extern "C" fn(c_int);
-    type WithInfo = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
-    let (handler, flags) =
-        PREVIOUS.get().map_or((SIG_DFL, 0), |action| (action.sa_sigaction, action.sa_flags));
-    // SAFETY: the flags tell the handler's type, and both calls of the C library are async-signal-safe.
-    unsafe {
-        // A handler that runs once relies on the repeated fault to end the process.
-        if flags & libc::SA_RESETHAND != 0 {
-            libc::signal(signal, SIG_DFL);
-        }
-        match handler {
-            SIG_IGN if !is_fault => {}
-            SIG_DFL | SIG_IGN => {
-                libc::signal(signal, SIG_DFL);
-                libc::raise(signal);
-            }
-            _ if flags & SA_SIGINFO != 0 => mem::transmute::<usize, WithInfo>(handler)(signal, info, context),
-            _ => mem::transmute::<usize, Plain>(handler)(signal),
-        }
-    }
+pub(super) fn resume_at_fail(registers: &mut mcontext_t) {
+    registers.gregs[REG_RIP as usize] = fail as *const () as i64;
 }

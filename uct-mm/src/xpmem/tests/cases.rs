@@ -13,9 +13,9 @@ use uct_core::transport::{Block, PrivateDomain};
 use uct_core::{Domain, Error, Features, Iface, IfaceExt, Region, Rights, Rkey, Settings, Transport, Tx};
 
 use super::double;
-#[cfg(target_arch = "x86_64")]
 pub(super) use super::guard::{
-    the_guard_fails_each_operation_on_a_dead_exporter_and_no_other, the_guard_passes_other_faults_on,
+    by_default_each_operation_on_a_dead_exporter_fails_and_no_other,
+    guarded_copies_of_any_length_and_alignment_are_exact, the_guard_passes_other_faults_on,
 };
 use crate::settings::XPMEM_GROUP_ACCESS;
 use crate::xpmem::segment::Permit;
@@ -79,12 +79,14 @@ pub(super) fn any_address_and_length_can_be_exported(t: &Test) {
                 iface.export(&region).map(|()| region).unwrap()
             };
             let rkey = side.share(ep, &region);
-            assert_eq!(side.direct_pointer(rkey).unwrap().map(|bytes| bytes.len()), Some(len));
+            assert!(grant_of(Block::of(&region)).is_some());
+            let is_direct = side.attributes().features.contains(Features::DIES_WITH_PEER);
+            assert_eq!(side.direct_pointer(rkey).unwrap().map(|bytes| bytes.len()), is_direct.then_some(len));
             let mut got = vec![0; len];
             side.get_blocking(rkey, 0, &mut got, |_, _| {}).unwrap();
             assert!(got == model[start..][..len], "{len} bytes at {start}");
             model[start..][..len].copy_from_slice(&pattern(2, len));
-            side.put_short(rkey, 0, &model[start..][..len]).unwrap();
+            side.put_blocking(rkey, 0, &model[start..][..len], |_, _| {}).unwrap();
             assert!(matches!(side.put_short(rkey, len as u64, b"x"), Err(Error::OutOfBounds { .. })));
             side.release(rkey).unwrap();
             side.barrier();

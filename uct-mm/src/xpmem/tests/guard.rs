@@ -1,19 +1,15 @@
-//! The cases of the `SIGBUS` guard, which only x86-64 has.
+//! The cases of the `SIGBUS` guard.
 
 use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
+use rustix::param::page_size;
 use uct_conformance::{Node, Test, pattern};
-use uct_core::{AtomicOp, Error, Features, Iface, Region, Rights, Settings, Tx};
+use uct_core::{AtomicOp, Error, Features, Iface, IfaceExt, Region, Rights, Settings, Tx};
 
 use super::cases::{LEN, exporter, import_from, in_child, kill};
-use crate::settings::XPMEM_GUARD;
-
-pub(super) fn guarded() -> Settings {
-    Settings::default().with(&XPMEM_GUARD, true).unwrap()
-}
 
 fn contents(region: &Region) -> Vec<u8> {
     let mut bytes = vec![0; region.len()];
@@ -21,10 +17,9 @@ fn contents(region: &Region) -> Vec<u8> {
     bytes
 }
 
-pub(super) fn the_guard_fails_each_operation_on_a_dead_exporter_and_no_other(t: &Test) {
+pub(super) fn by_default_each_operation_on_a_dead_exporter_fails_and_no_other(t: &Test) {
     let exporter = exporter(t);
-    let mut node = t.node_with(&guarded());
-    assert!(!node.attributes().features.contains(Features::DIES_WITH_PEER));
+    let mut node = t.node();
     let [(mut victim, dead), (_bystander, alive)] = [(); 2].map(|()| import_from(&mut node, exporter));
     kill(&mut victim);
     let local = Region::new(pattern(1, LEN), Rights::None);
@@ -43,6 +38,21 @@ pub(super) fn the_guard_fails_each_operation_on_a_dead_exporter_and_no_other(t: 
     assert!(contents(&local) == pattern(1, LEN));
     assert_eq!(node.end_of(dead.ep()), Err(Error::PeerDied));
     assert_eq!(node.log.ended.len(), 1);
+    assert!(!node.attributes().features.contains(Features::DIES_WITH_PEER));
+}
+
+pub(super) fn guarded_copies_of_any_length_and_alignment_are_exact(t: &Test) {
+    let mut node = t.node();
+    let (address, region) = (node.address().to_vec(), node.domain().region(256, Rights::ReadWrite).unwrap());
+    let rkey = node.dial(&address).and_then(|ep| node.imported(ep, &region.key())).unwrap();
+    let mut model = contents(&region);
+    for (offset, len) in (0..17).flat_map(|offset| (1..200).map(move |len| (offset, len))) {
+        let (bytes, mut got) = (pattern((offset + len) as u64, len), vec![0; len]);
+        model[offset..][..len].copy_from_slice(&bytes);
+        node.put_short(rkey, offset as u64, &bytes).unwrap();
+        node.get_blocking(rkey, offset as u64, &mut got, |_, _| {}).unwrap();
+        assert!(contents(&region) == model && got == bytes, "{len} bytes at {offset}");
+    }
 }
 
 /// The fault is on the local side of a guarded copy, or outside the library.
@@ -52,8 +62,11 @@ pub(super) fn the_guard_passes_other_faults_on(t: &Test) {
         unsafe { libc::_exit(42) }
     }
     let empty = memfd_create("empty", MemfdFlags::CLOEXEC).unwrap();
+    // qemu-user does not map past the end of a file when its pages are larger than the host's.
+    ftruncate(&empty, page_size() as u64).unwrap();
     // SAFETY: the kernel picks a free address.
-    let page = unsafe { mmap(ptr::null_mut(), 1, ProtFlags::READ, MapFlags::SHARED, empty, 0) }.unwrap();
+    let page = unsafe { mmap(ptr::null_mut(), 1, ProtFlags::READ, MapFlags::SHARED, &empty, 0) }.unwrap();
+    ftruncate(&empty, 0).unwrap();
     let page = NonNull::new(page.cast::<u8>()).unwrap();
     let in_a_put = |node: &mut Node| {
         let (address, region) =
@@ -74,7 +87,7 @@ pub(super) fn the_guard_passes_other_faults_on(t: &Test) {
             let status = in_child(|| {
                 // SAFETY: each is a valid disposition.
                 handler.map(|handler| unsafe { libc::signal(libc::SIGBUS, handler) });
-                fault(&mut t.node_with(&guarded()));
+                fault(&mut t.node_with(&Settings::default()));
             });
             assert_eq!((status.terminating_signal(), status.exit_status()), expected);
         }

@@ -3,13 +3,13 @@
 
 mod cases;
 pub(super) mod double;
-#[cfg(target_arch = "x86_64")]
 mod guard;
 
 use uct_core::{Settings, SetupError, Transport};
 
 use super::{Segments, Xpmem};
 use crate::queue::Queues;
+use crate::settings::XPMEM_GUARD;
 
 uct_core::engine_iface! {
     /// The transport on the double. Only the processes of a case may open it.
@@ -25,10 +25,13 @@ impl Transport for XpmemDouble {
     }
 }
 
+fn without_the_guard() -> Settings {
+    Settings::default().with(&XPMEM_GUARD, false).unwrap()
+}
+
 macro_rules! run {
-    ($subject:expr; $($(#[$only:meta])* $case:ident)*) => {$(
+    ($subject:expr; $($case:ident)*) => {$(
         #[test]
-        $(#[$only])*
         fn $case() {
             uct_conformance::case!($subject, |t| {
                 drop(t.node());
@@ -45,9 +48,19 @@ macro_rules! common_cases {
             only_whole_writable_pages_are_exported_safely
             a_read_only_permit_attaches_nothing
             an_export_outlives_its_region_and_iface_until_the_importer_lets_go
+            by_default_each_operation_on_a_dead_exporter_fails_and_no_other
+            guarded_copies_of_any_length_and_alignment_are_exact
+        }
+    };
+}
+
+/// The cases whose processes must not have installed the guard.
+macro_rules! unguarded_cases {
+    ($subject:expr) => {
+        run! { $subject;
+            any_address_and_length_can_be_exported
             without_the_guard_a_dead_exporter_takes_its_importer_down
-            #[cfg(target_arch = "x86_64")] the_guard_fails_each_operation_on_a_dead_exporter_and_no_other
-            #[cfg(target_arch = "x86_64")] the_guard_passes_other_faults_on
+            the_guard_passes_other_faults_on
         }
     };
 }
@@ -94,9 +107,9 @@ mod on_the_double {
     run!(conformance_subject(); a_failure_half_way_undoes_the_earlier_steps);
     conformance!(uct_core::Settings::default());
 
-    #[cfg(target_arch = "x86_64")]
-    mod guarded {
-        conformance!(crate::xpmem::tests::guard::guarded());
+    mod unguarded {
+        unguarded_cases!(conformance_subject());
+        conformance!(crate::xpmem::tests::without_the_guard());
     }
 }
 
@@ -109,5 +122,9 @@ mod on_the_real_driver {
     run! { subject();
         another_user_is_refused_unless_the_group_is_let_in
         a_forked_child_opens_the_device_close_on_exec
+    }
+
+    mod unguarded {
+        unguarded_cases!(super::subject().settings(crate::xpmem::tests::without_the_guard()));
     }
 }
