@@ -8,8 +8,8 @@ mod support;
 
 use std::hint::black_box;
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use rustix::mm::{Advice, MapFlags, MprotectFlags, MremapFlags, madvise, mprotect, mremap_fixed, munmap};
@@ -151,6 +151,54 @@ fn another_thread_maps_the_address_before_the_event_arrives() {
     });
 }
 
+/// The kernel sends no event for what `SHM_REMAP` replaces.
+#[test]
+fn shmat_over_an_entry() {
+    monitored(|| {
+        let (pages, cache) = (Pages::new(1), cache_of([Pinner], ON));
+        pages.fill(1);
+        assert_eq!(Pinner::transfer(&cache, pages.plain(0..1)), 1);
+        // SAFETY: the page is ours, and nothing borrows it.
+        let start = unsafe {
+            let id = libc::shmget(libc::IPC_PRIVATE, page_size(), 0o600);
+            let start = libc::shmat(id, pages.0.start as _, libc::SHM_REMAP);
+            libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
+            start
+        };
+        assert_eq!(start.addr(), pages.0.start);
+        pages.fill(2);
+        assert_eq!(Pinner::transfer(&cache, pages.plain(0..1)), 2);
+    });
+}
+
+#[test]
+fn a_hit_leaves_a_pinned_page_in_place_on_linux_5_10() {
+    monitored(|| {
+        in_child(|| {
+            let (pages, cache) = (Pages::new(1), cache_of([Pinner], ON));
+            copy_after_writeprotect(pages.0.start);
+            for byte in 1..5 {
+                pages.fill(byte);
+                assert_eq!(Pinner::transfer(&cache, pages.plain(0..1)), byte);
+            }
+            assert_eq!(cache.stats().hits, 3);
+        });
+    });
+}
+
+#[test]
+fn an_entry_in_a_transparent_huge_page_hits() {
+    monitored(|| {
+        let count = (8 << 20) / page_size();
+        let (pages, (cache, _)) = (Pages::new(count), mock_cache(ON));
+        // SAFETY: the pages are ours, and this advice changes no byte. A kernel may lack it.
+        let _ = unsafe { madvise(pages.0.start as _, pages.0.len(), Advice::LinuxHugepage) };
+        pages.fill(1);
+        (0..2).for_each(|_| drop(cache.get(pages.plain(count / 2..count / 2 + 1)).unwrap()));
+        assert_eq!(cache.stats().hits, 1);
+    });
+}
+
 #[test]
 fn one_unmap_covers_ten_thousand_entries() {
     monitored(|| {
@@ -229,16 +277,50 @@ fn a_denied_userfaultfd_is_found_by_the_probe() {
 
 /// As a container's seccomp profile does.
 fn deny_userfaultfd() {
+    filter_call(libc::SYS_userfaultfd, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0);
+}
+
+/// Linux 5.9 to 5.18 clear the write bit in any `UFFDIO_WRITEPROTECT`, and the next store copies a page that has
+/// another reference. A fork does both on any kernel, so one is made when this thread asks that of `page`.
+fn copy_after_writeprotect(page: usize) {
+    use libc::*;
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        let listener = receiver.recv().unwrap();
+        // SAFETY: zeros are valid for both structures. The caller of the ioctl waits, so its argument is there.
+        unsafe {
+            loop {
+                let (mut call, mut answer): (seccomp_notif, seccomp_notif_resp) = std::mem::zeroed();
+                assert_eq!(ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &mut call), 0);
+                let [_, request, argument, ..] = call.data.args;
+                if request as u32 == _IOWR::<[u64; 3]>(0xaa, 6) as u32 {
+                    let [start, len] = *(argument as *const [u64; 2]);
+                    if (start..start + len).contains(&(page as u64)) {
+                        in_child(|| {});
+                    }
+                }
+                (answer.id, answer.flags) = (call.id, SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+                assert_eq!(ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer), 0);
+            }
+        }
+    });
+    sender.send(filter_call(SYS_ioctl, SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER)).unwrap();
+}
+
+/// Has seccomp take `action` whenever this thread makes `call`. Returns the listener, if `flags` ask for one.
+fn filter_call(call: libc::c_long, action: u32, flags: libc::c_ulong) -> libc::c_int {
     use libc::*;
     let step = |code: u32, skip_unless, k| sock_filter { code: code as u16, jt: 0, jf: skip_unless, k };
     let mut steps = [
         step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ | BPF_K, 1, SYS_userfaultfd as u32),
-        step(BPF_RET | BPF_K, 0, SECCOMP_RET_ERRNO | EPERM as u32),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, call as u32),
+        step(BPF_RET | BPF_K, 0, action),
         step(BPF_RET | BPF_K, 0, SECCOMP_RET_ALLOW),
     ];
     let program = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     rustix::thread::set_no_new_privs(true).unwrap();
-    // SAFETY: the kernel copies the program, which binds only this child.
-    assert_eq!(unsafe { prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER as c_ulong, &program) }, 0);
+    // SAFETY: the kernel copies the program, which binds only this thread.
+    let outcome = unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program) };
+    assert!(outcome >= 0, "{}", io::Error::last_os_error());
+    outcome as c_int
 }

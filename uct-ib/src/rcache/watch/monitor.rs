@@ -9,8 +9,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::io::Errno;
-use rustix::param::page_size;
-use ucs::alloc::{Allocation, Method, Request};
 use ucs::os::Process;
 use uct_core::SetupError;
 
@@ -23,10 +21,7 @@ use crate::rcache::span::Span;
 static RUNNING: Mutex<Option<&'static Monitor>> = Mutex::new(None);
 
 pub(in crate::rcache) struct Monitor {
-    // Declared first: once it is closed, unmapping the page waits for nobody.
     events: Userfaultfd,
-    /// A registered page that is always there to ask about.
-    page: Allocation,
     /// Odd from before events are read until they are posted.
     phase: AtomicU64,
     is_listening: AtomicBool,
@@ -70,13 +65,8 @@ impl Monitor {
     }
 
     fn open() -> Result<Self, SetupError> {
-        let page = Request::new("monitor", page_size()).methods(&[Method::Mmap]).allocate();
-        let page = page.map_err(|error| SetupError::allocation("page", page_size(), error))?;
         let events = maps::open().and_then(|_| Userfaultfd::open()).map_err(unavailable)?;
-        let this =
-            Self { events, page, phase: 0.into(), is_listening: false.into(), process: Process::current() };
-        let works = this.events.register(this.own_page()).and_then(|()| this.events.check(this.own_page()));
-        works.map(|()| this).map_err(|errno| unavailable(errno.into()))
+        Ok(Self { events, phase: 0.into(), is_listening: false.into(), process: Process::current() })
     }
 
     /// Starts to watch `pages`, and returns whether it can.
@@ -90,7 +80,7 @@ impl Monitor {
     pub(in crate::rcache) fn confirm(&self, address: usize) -> bool {
         let mut checked = Ok(());
         wait_for(|| {
-            checked = self.events.check(Span::new(address, 1).pages());
+            checked = self.events.check(address);
             checked != Err(Errno::AGAIN)
         });
         let phase = self.phase.load(SeqCst);
@@ -99,7 +89,7 @@ impl Monitor {
 
     /// Gives the events that are on their way the time to be posted.
     pub(in crate::rcache) fn settle(&self) {
-        self.confirm(self.own_page().start);
+        self.confirm(self.events.own_page().start);
     }
 
     /// It must not allocate, free or log: a thread that waits for it may hold any lock.
@@ -114,9 +104,5 @@ impl Monitor {
                 self.phase.fetch_add(1, SeqCst);
             }
         }
-    }
-
-    fn own_page(&self) -> Span {
-        Span::new(self.page.as_ptr().addr(), self.page.len())
     }
 }
