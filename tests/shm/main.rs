@@ -12,6 +12,7 @@ mod import_cache;
 mod limits;
 mod mock;
 mod namespaces;
+mod old_kernel;
 mod os;
 mod strangers;
 #[cfg(feature = "sysv")]

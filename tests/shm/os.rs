@@ -177,3 +177,11 @@ pub(crate) fn count_system_calls(body: impl FnOnce(fn())) -> u64 {
         checked(unsafe { libc::ptrace(request, child.as_raw_pid(), 0_usize, 0_usize) }).unwrap();
     }
 }
+
+/// Binds this thread, and all that it starts, by a seccomp filter.
+pub(crate) fn filter_system_calls(program: &mut [libc::sock_filter]) {
+    let filter = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true).unwrap();
+    // SAFETY: the kernel copies the program during the call.
+    checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) }).unwrap();
+}

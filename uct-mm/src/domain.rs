@@ -18,6 +18,11 @@ pub(crate) trait Mappable: Backing + Debug + Sized {
     /// Allocates `len` bytes, a whole number of pages, and sets their memory aside.
     fn allocate(len: usize) -> Result<Self>;
 
+    /// Whether this kernel lets [`share`](Self::share) make the pages read-only.
+    fn can_share_read_only() -> bool {
+        true
+    }
+
     /// Readies the pages for peers, which may only read them unless `writable`.
     fn share(&self, writable: bool) -> Result<Self::Handle>;
 }
@@ -57,7 +62,7 @@ impl<P: Mappable> Domain for MappingDomain<P> {
     }
 
     fn region(&self, len: usize, rights: Rights) -> Result<Region, SetupError> {
-        if rights == Rights::None {
+        if rights == Rights::None || (rights == Rights::Read && !P::can_share_read_only()) {
             return self.private.region(len, rights);
         }
         let allocation = Request::new("region", len).methods(&self.methods).domains(&[self]).allocate();

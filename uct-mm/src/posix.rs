@@ -16,7 +16,7 @@ uct_core::engine_iface! {
     /// The `posix` transport: shared memory between any processes of one host.
     ///
     /// Peers map the regions that its [`Domain`] allocates. Each of those keeps one file open. All other
-    /// memory is reached through the message queue.
+    /// memory is reached through the message queue, and before Linux 5.1 so are read-only regions.
     ///
     /// ```
     /// use uct_core::{Error, Event, Iface, Settings, Transport, Tx};
@@ -109,6 +109,11 @@ impl Mappable for SharedPages {
 
     fn allocate(len: usize) -> Result<Self> {
         Self::new("uct-region", len)
+    }
+
+    // A read-only fd is no substitute for the seal: its holder can open it again for writing, through /proc.
+    fn can_share_read_only() -> bool {
+        SharedFile::can_seal_future_writes()
     }
 
     fn share(&self, writable: bool) -> Result<RegionFile> {

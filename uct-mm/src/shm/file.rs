@@ -38,6 +38,12 @@ impl SharedFile {
         fs::fcntl_add_seals(&self.fd, seals).map_err(|errno| Error::os("fcntl", errno))
     }
 
+    /// Whether the kernel has the seal for a file that is not `writable`. It came with Linux 5.1.
+    pub(crate) fn can_seal_future_writes() -> bool {
+        let probe = fs::memfd_create("uct-probe", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING);
+        probe.and_then(|fd| fs::fcntl_add_seals(fd, SealFlags::FUTURE_WRITE)) != Err(Errno::INVAL)
+    }
+
     /// Takes a file from a peer.
     pub(crate) fn check(fd: OwnedFd) -> Result<Self> {
         // The seals come first: only then is the length final. A hugetlb file faults when its pool runs dry.
