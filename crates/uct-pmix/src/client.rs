@@ -11,11 +11,14 @@ use std::{process, ptr, slice};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use uct_core::SetupError;
 
+use crate::launcher;
 use crate::sys::{self, Functions, Info, Proc, Status, Value};
 
 const LIBRARY: &str = "libpmix.so.2";
+const CONNECT: &str = "reach the launcher's PMIx server";
 /// How long a server may wait for a value. Asking it not to wait at all makes PMIx 5 miss those of other hosts.
 const LOOKUP_SECONDS: c_int = 10;
+const POLL_SECONDS: c_int = 1;
 
 /// This process's connection to its launcher.
 #[derive(Debug)]
@@ -24,6 +27,8 @@ pub(crate) struct Client {
     own: Proc,
     /// A forked child lacks the library's thread, and would wait for it for ever.
     pid: u32,
+    /// Before PMIx 4, a server that has some of a rank's keys may never fetch its later ones.
+    can_poll: bool,
 }
 
 /// A value that was looked up.
@@ -50,16 +55,22 @@ impl Client {
             SetupError::new(format!("load {LIBRARY}, which a process under a launcher needs"), why)
                 .with_remedy("install it (Debian: libpmix2), or add the launcher's copy to LD_LIBRARY_PATH")
         })?;
-        let fail = |why| SetupError::new("reach the launcher's PMIx server", why);
         // Launchers do not expect a process back after it has finalized.
         if TRIED.swap(true, Ordering::Relaxed) {
-            return Err(fail("a process can join its job only once".to_owned()));
+            return Err(SetupError::new(CONNECT, "a process can join its job only once"));
         }
+        Self::start(functions, &launcher::server_version())
+    }
+
+    pub(crate) fn start(functions: Functions, server_version: &str) -> Result<Self, SetupError> {
+        // SAFETY: it returns a static string, also before `init`.
+        let version = unsafe { CStr::from_ptr((functions.get_version)()) }.to_string_lossy();
+        let can_poll = major(&version).min(major(server_version)) >= Some(4);
         let mut own = Proc { namespace: [0; 256], rank: 0 };
         // SAFETY: it fills `own`, and there are no options.
         match unsafe { (functions.init)(&mut own, ptr::null_mut(), 0) } {
-            sys::SUCCESS => Ok(Self { functions, own, pid: process::id() }),
-            status => Err(fail(describe(&functions, status))
+            sys::SUCCESS => Ok(Self { functions, own, pid: process::id(), can_poll }),
+            status => Err(SetupError::new(CONNECT, describe(&functions, status))
                 .with_remedy("use the launcher's own libpmix; to run alone, unset the PMIX_* variables")),
         }
     }
@@ -68,12 +79,26 @@ impl Client {
         self.own.rank
     }
 
+    pub(crate) fn is_under_slurm(&self) -> bool {
+        self.own.namespace.starts_with(b"slurm.pmix.")
+    }
+
+    /// Whether [`poll`](Self::poll) sees a key that was put after the last fence.
+    pub(crate) fn can_poll(&self) -> bool {
+        self.can_poll
+    }
+
     pub(crate) fn put(&self, key: &CStr, bytes: &[u8]) -> Result<(), String> {
         let functions = self.functions()?;
         // SAFETY: it only reads the key and the value, and has copied them when it returns.
         self.check(unsafe { (functions.put)(sys::SCOPE_GLOBAL, key.as_ptr(), &mut Value::bytes(bytes)) })?;
+        self.commit()
+    }
+
+    pub(crate) fn commit(&self) -> Result<(), String> {
+        let commit = self.functions()?.commit;
         // SAFETY: the library is initialized.
-        self.check(unsafe { (functions.commit)() })
+        self.check(unsafe { commit() })
     }
 
     /// Enters a barrier of the whole job, which brings all that was put to every host.
@@ -100,12 +125,30 @@ impl Client {
     }
 
     pub(crate) fn get(&self, rank: u32, key: &CStr) -> Result<Found, String> {
+        self.get_within(LOOKUP_SECONDS, rank, key)?.map_err(|status| describe(&self.functions, status))
+    }
+
+    /// Whether `rank` has put `key` by now.
+    pub(crate) fn poll(&self, rank: u32, key: &CStr) -> Result<bool, String> {
+        match self.get_within(POLL_SECONDS, rank, key)? {
+            Ok(_) => Ok(true),
+            // Slurm gives `ERROR` for a rank that is late to join. A get does not tell a lost server from a
+            // missing key, but a commit does.
+            Err(sys::NOT_FOUND | sys::TIMEOUT | sys::ERROR) => self.commit().map(|()| false),
+            Err(status) => Err(describe(&self.functions, status)),
+        }
+    }
+
+    fn get_within(&self, seconds: c_int, rank: u32, key: &CStr) -> Result<Result<Found, Status>, String> {
         let (get, owner) = (self.functions()?.get, Proc { rank, ..self.own });
         let mut value = ptr::null_mut();
         // SAFETY: it reads its arguments only during the call, and writes one pointer.
-        self.check(unsafe { get(&owner, key.as_ptr(), &Info::timeout(LOOKUP_SECONDS), 1, &mut value) })?;
-        // SAFETY: after a success the value is the caller's.
-        Ok(if value.is_null() { Found::Other } else { unsafe { take(value) } })
+        Ok(match unsafe { get(&owner, key.as_ptr(), &Info::timeout(seconds), 1, &mut value) } {
+            sys::SUCCESS if value.is_null() => Ok(Found::Other),
+            // SAFETY: after a success the value is the caller's.
+            sys::SUCCESS => Ok(unsafe { take(value) }),
+            status => Err(status),
+        })
     }
 
     pub(crate) fn check(&self, status: Status) -> Result<(), String> {
@@ -139,8 +182,14 @@ fn load() -> Result<Functions, libloading::Error> {
             fence_nb: *library.get("PMIx_Fence_nb")?,
             get: *library.get("PMIx_Get")?,
             error_string: *library.get("PMIx_Error_string")?,
+            get_version: *library.get("PMIx_Get_version")?,
         })
     }
+}
+
+/// The first number in a text such as "OpenPMIx 4.2.2".
+fn major(version: &str) -> Option<u32> {
+    version.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
 }
 
 fn describe(functions: &Functions, status: Status) -> String {

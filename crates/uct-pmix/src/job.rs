@@ -1,14 +1,17 @@
 //! The processes that were started together.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ffi::CString;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::TryRecvError;
+use std::thread;
 
 use uct_core::SetupError;
 
 use crate::client::{Client, Fence, Found};
-use crate::{launcher, sys};
+use crate::{arrival, launcher, sys};
 
 const MAX_KEY: usize = 255;
 const MAX_VALUE: usize = 64 << 10;
@@ -30,6 +33,8 @@ pub struct Job {
     client: Option<Client>,
     size: u32,
     published: RefCell<HashMap<CString, Vec<u8>>>,
+    /// How many barriers were entered.
+    barriers: Cell<u64>,
 }
 
 impl Job {
@@ -42,10 +47,16 @@ impl Job {
     /// process has joined before.
     #[doc(alias = "PMIx_Init", alias = "MPI_Init")]
     pub fn join() -> Result<Self, SetupError> {
-        let client = launcher::offers_pmix()?.then(Client::connect).transpose()?;
+        Self::with(launcher::offers_pmix()?.then(Client::connect).transpose()?)
+    }
+
+    pub(crate) fn with(client: Option<Client>) -> Result<Self, SetupError> {
         let size = client.as_ref().map_or(Ok(1), size_of_job);
         let size = size.map_err(|why| SetupError::new("learn the size of the job", why))?;
-        Ok(Self { client, size, published: RefCell::default() })
+        // Until a rank's first commit, Slurm holds back the polls of others and then logs a timeout.
+        let committed = client.iter().filter(|client| client.is_under_slurm()).try_for_each(Client::commit);
+        committed.map_err(|why| SetupError::new("join the job", why))?;
+        Ok(Self { client, size, published: RefCell::default(), barriers: Cell::default() })
     }
 
     /// Whether a launcher started this process, if only as a job of one.
@@ -105,7 +116,8 @@ impl Job {
         }
     }
 
-    /// Sleeps until every rank has entered the barrier. It has no time limit.
+    /// Sleeps until every rank has entered the barrier. It has no time limit, unless Slurm has a PMIx older
+    /// than 4.
     ///
     /// No iface progresses meanwhile. If a peer may still need one, use [`barrier_with`](Self::barrier_with).
     ///
@@ -113,7 +125,7 @@ impl Job {
     /// If the launcher is gone, or reports that a rank is.
     #[doc(alias = "PMIx_Fence", alias = "MPI_Barrier")]
     pub fn barrier(&self) -> Result<(), SetupError> {
-        self.fence(|Fence(outcome)| outcome.recv().ok())
+        self.pass_barrier(None)
     }
 
     /// A [barrier](Self::barrier) that calls `meanwhile` over and over. That should progress, and sleep for no
@@ -122,22 +134,54 @@ impl Job {
     /// # Errors
     /// The same.
     pub fn barrier_with(&self, mut meanwhile: impl FnMut()) -> Result<(), SetupError> {
-        self.fence(|Fence(outcome)| {
-            loop {
-                match outcome.try_recv() {
-                    Err(TryRecvError::Empty) => meanwhile(),
-                    ended => return ended.ok(),
-                }
-            }
-        })
+        self.pass_barrier(Some(&mut meanwhile))
     }
 
-    fn fence(&self, wait: impl FnOnce(Fence) -> Option<sys::Status>) -> Result<(), SetupError> {
+    fn pass_barrier(&self, mut meanwhile: Option<&mut dyn FnMut()>) -> Result<(), SetupError> {
         let Some(client) = &self.client else { return Ok(()) };
-        let outcome =
-            client.fence().map(|fence| wait(fence).expect("a fence sends its outcome before it ends"));
-        outcome.and_then(|status| client.check(status)).map_err(|why| SetupError::new("pass a barrier", why))
+        let fail = |why| SetupError::new("pass a barrier", why);
+        let (size, number) = (self.size, self.barriers.replace(self.barriers.get() + 1));
+        let enter = |is_cancelled: &AtomicBool| {
+            arrival::wait_for_all(client, size, number, is_cancelled).and_then(|()| client.fence())
+        };
+        let fence = match &mut meanwhile {
+            _ if !(client.is_under_slurm() && client.can_poll()) => client.fence(),
+            Some(meanwhile) => on_another_thread(enter, meanwhile),
+            None => enter(&AtomicBool::new(false)),
+        };
+        let Fence(outcome) = fence.map_err(fail)?;
+        let status = loop {
+            match (outcome.try_recv(), &mut meanwhile) {
+                (Err(TryRecvError::Empty), Some(meanwhile)) => meanwhile(),
+                (ended, _) => break ended.or_else(|_| outcome.recv()).expect("a fence sends its outcome"),
+            }
+        };
+        client.check(status).map_err(fail).map_err(|error| match status {
+            sys::TIMEOUT if client.is_under_slurm() => {
+                error.with_remedy("give srun a larger SLURM_PMIX_TIMEOUT, in seconds, or use PMIx 4 or later")
+            }
+            _ => error,
+        })
     }
+}
+
+/// Runs `enter`, which blocks, and calls `meanwhile` until it returns. A panic in that cancels it.
+fn on_another_thread(
+    enter: impl FnOnce(&AtomicBool) -> Result<Fence, String> + Send,
+    meanwhile: &mut dyn FnMut(),
+) -> Result<Fence, String> {
+    let is_cancelled = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, || enter(&is_cancelled));
+        let thread = thread.map_err(|error| format!("cannot start a thread: {error}"))?;
+        while !thread.is_finished() {
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(&mut *meanwhile)) {
+                is_cancelled.store(true, Relaxed);
+                resume_unwind(panic);
+            }
+        }
+        thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })
 }
 
 fn size_of_job(client: &Client) -> Result<u32, String> {

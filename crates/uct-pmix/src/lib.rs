@@ -17,11 +17,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod arrival;
 mod client;
 mod job;
 mod launcher;
 mod peers;
 mod sys;
+#[cfg(test)]
+mod tests;
 
 pub use job::Job;
 pub use peers::Peers;

@@ -5,6 +5,9 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 pub(crate) type Status = c_int;
 
 pub(crate) const SUCCESS: Status = 0;
+pub(crate) const ERROR: Status = -1;
+pub(crate) const TIMEOUT: Status = -24;
+pub(crate) const NOT_FOUND: Status = -46;
 /// A non-blocking call has finished at once, and makes no callback.
 pub(crate) const OPERATION_SUCCEEDED: Status = -157;
 
@@ -91,7 +94,7 @@ impl Info {
     }
 }
 
-type Callback = unsafe extern "C" fn(Status, *mut c_void);
+pub(crate) type Callback = unsafe extern "C" fn(Status, *mut c_void);
 
 #[derive(Debug)]
 pub(crate) struct Functions {
@@ -104,6 +107,7 @@ pub(crate) struct Functions {
     pub(crate) get:
         unsafe extern "C" fn(*const Proc, *const c_char, *const Info, usize, *mut *mut Value) -> Status,
     pub(crate) error_string: unsafe extern "C" fn(Status) -> *const c_char,
+    pub(crate) get_version: unsafe extern "C" fn() -> *const c_char,
 }
 
 #[cfg(target_pointer_width = "64")]
