@@ -97,7 +97,7 @@ pub use discovery::{
 pub use ucs;
 #[doc(inline)]
 pub use uct_core::erased::AnySender;
-pub use uct_core::transport::InFlight;
+pub use uct_core::transport::{InFlight, Piece};
 pub use uct_core::{
     Atomic, AtomicOp, Attributes, Buffer, Completion, Device, Domain, Ep, Error, Event, Features, Iface,
     IfaceExt, Kept, Limit, Local, Malformed, Message, Packer, Payload, Posted, RESERVED_TOKEN, Refused,

@@ -14,7 +14,7 @@ const SEND_SYNC: u8 = SEND + 1;
 const RECEIVE: u8 = SEND + 2;
 const CLOSE: u8 = SEND + 3;
 /// Where the key starts in the step of an offer or a clearance.
-const KEY_AT: usize = 2 + 32;
+const KEY_AT: usize = 2 + 24;
 
 /// Small limits, so that short inputs reach them.
 static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
@@ -64,8 +64,8 @@ fn play(input: &[u8]) -> Vec<u8> {
         match kind % (CLOSE + 1) {
             // No mutation gets past a key's checksum, so a good key takes the place of one that starts well.
             kind @ ..FIRST_CALL => match body.split_at_checked(KEY_AT) {
-                Some((head, [b'U', b'C', b'T', b'K', rest @ ..])) => {
-                    peer.act(kind, &[head, &scripted::key(1, 600, rest.len() % 2 == 1)].concat());
+                Some((head, [b'U', b'C', b'T', b'K', ..])) => {
+                    peer.act(kind, &[head, &scripted::key(1)].concat());
                 }
                 _ => peer.act(kind, body),
             },

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use ucs::os::PrivateFd;
 // The included files look for these here.
-use uct::{Error, Malformed, Result, Rights, Settings};
+use uct::{Error, Malformed, Result, Settings};
 
 /// Writes `seeds` into the corpus, which is the first directory on the command line.
 pub fn sow(seeds: impl IntoIterator<Item = Vec<u8>>) {

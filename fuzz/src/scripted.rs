@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use rustix::event::{EventfdFlags, eventfd};
 use ucs::racy::{Memory, RacyMut};
 use uct_core::transport::{Block, Core, Driver, Engine, Grant, Handler, Host, Link, PrivateDomain, Reach};
-use uct_core::{Attributes, Ep, Error, Features, Result, Rights, Settings};
+use uct_core::{Attributes, Ep, Error, Features, Result, Settings};
 
 use crate::input::{step, take, word};
 
@@ -46,10 +46,9 @@ impl Scripted {
     }
 }
 
-/// The key of one of the peer's regions. Importing it asks the peer if it `is_direct`.
-pub fn key(region: u64, len: u64, is_direct: bool) -> Vec<u8> {
-    let transports = is_direct.then_some(Peer::NAME).into_iter();
-    key::Key::encode(PEER, region, len, Rights::ReadWrite, false, transports)
+/// The key of one of the peer's regions.
+pub fn key(region: u64) -> Vec<u8> {
+    key::Key { process: PEER, region }.encode()
 }
 
 /// Seeds from what the code itself says: two sides make their calls, and each hears the other, turn by turn.

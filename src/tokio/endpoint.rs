@@ -121,6 +121,11 @@ impl<I: Iface> Endpoint<I> {
         .await
     }
 
+    /// Gives up on the endpoint without waiting for its peer, which may miss the last messages and sees a failure.
+    pub fn abort(&self) -> Result<()> {
+        self.shared.with(|iface, _| iface.abort(self.ep))
+    }
+
     /// Keeps the books on `ep` from now on. Until it is claimed, dropping the result leaves the endpoint open.
     pub(super) fn hold(shared: &Arc<Shared<I>>, books: &mut Books, ep: Ep) -> Self {
         let peer = books.peers.entry(ep).or_default();

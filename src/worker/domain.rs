@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use uct_core::transport::Owner;
+
 use super::lanes::Lane;
 use super::open::Opened;
-use crate::{Buffer, Domain, InFlight, Region, Rights, SetupError};
+use crate::{Buffer, Domain, Region, Rights, SetupError};
 
 #[derive(Debug)]
 pub(super) struct Domains {
@@ -37,7 +39,7 @@ impl Domain for Domains {
         self.all.iter().try_for_each(|domain| domain.register(region))
     }
 
-    fn expect_loans(&self, memory: &mut InFlight, for_peers: bool) {
+    fn expect_loans(&self, memory: &Owner<'_>, for_peers: bool) {
         self.buffers.expect_loans(memory, for_peers);
     }
 }

@@ -229,6 +229,7 @@ impl Tx for Worker {
         pause(ep: Ep) -> Result<()>;
         resume(ep: Ep) -> Result<()>;
         close(ep: Ep) -> Result<()>;
+        abort(ep: Ep) -> Result<()>;
     }
 }
 

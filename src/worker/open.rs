@@ -57,6 +57,8 @@ impl Opening {
                 "UCT_TLS leaves it out".to_owned()
             } else if only_memory && lane.is_network() {
                 "the device is memory".to_owned()
+            } else if lane == Lane::Xpmem && !list.names(lane) {
+                "it installs a signal handler, and UCT_TLS does not name it".to_owned()
             } else if let Some(better) = better.filter(|_| lane.is_shared_memory() && !list.names(lane)) {
                 format!("{} serves for shared memory, and UCT_TLS does not name it", better.lane.name())
             } else {

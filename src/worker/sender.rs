@@ -252,6 +252,17 @@ impl Tx for WorkerSender<'_> {
             None => Ok(()),
         }
     }
+
+    fn abort(&mut self, ep: Ep) -> Result<()> {
+        let route = self.hub.route(ep)?;
+        (route.is_closing, route.failure) = (true, Some(Error::Aborted));
+        route.doors.clear();
+        let dialled = route.dialled;
+        match self.use_wire(ep).or(dialled) {
+            Some(wire) => with_tx!(self, wire.lane, tx => tx.abort(wire.ep)),
+            None => Ok(()),
+        }
+    }
 }
 
 impl fmt::Debug for WorkerSender<'_> {

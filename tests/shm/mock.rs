@@ -58,7 +58,7 @@ pub(crate) fn call(address: &[u8]) -> UnixStream {
 pub(crate) fn greeting(address: &[u8]) -> Vec<u8> {
     let secret = &open_address("posix", address).unwrap().rest()[8..24];
     let [verdict, iface, process, calls] = [0, ucs::os::random_id(), 1, 1].map(u64::to_le_bytes);
-    [b"UCTSWB\x01\0", &verdict, secret, &iface, &process, &calls].concat()
+    [b"UCTSWB\x02\0", &verdict, secret, &iface, &process, &calls].concat()
 }
 
 /// A socket that has been welcomed, and whose files are due.

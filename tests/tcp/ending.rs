@@ -1,9 +1,10 @@
 //! Endpoints that end while the peer's kernel has no room for their last bytes.
 
+use std::io::{self, BufRead, BufReader};
 use std::thread;
 use std::time::Duration;
 
-use uct::Tx;
+use uct::{Iface, Tx};
 use uct_conformance::case;
 
 use crate::checks::assert_sleeps;
@@ -54,25 +55,52 @@ fn a_peer_that_does_not_read_costs_no_other_its_last_messages() {
             let is_whole = node.end_of(ep).is_ok();
             parent.send_number(if is_whole { node.log.messages.len() as u64 } else { 0 });
         });
-        let both_get_all = || {
+        let mut node = t.node();
+        let [first, second] = [(); 2].map(|()| {
+            let peer = reader.spawn();
+            let ep = node.invite(&peer);
+            node.send_numbered(ep, 0..1);
+            node.hear(&peer);
+            (peer, node.fill(ep))
+        });
+        let dropping = thread::spawn(move || drop(node));
+        thread::sleep(Duration::from_millis(50));
+        for (peer, sent) in [second, first] {
+            peer.signal();
+            assert_eq!(peer.recv_number(), sent);
+        }
+        dropping.join().unwrap();
+    });
+}
+
+/// Both waits take 10 s, so they run side by side.
+#[test]
+fn a_drop_gives_up_on_its_own_process_and_names_any_other_that_it_waits_for() {
+    case!(on_loopback(), |t| {
+        let sender = t.role(|parent| {
             let mut node = t.node();
-            let [first, second] = [(); 2].map(|()| {
-                let peer = reader.spawn();
-                let ep = node.invite(&peer);
-                node.send_numbered(ep, 0..1);
-                node.hear(&peer);
-                (peer, node.fill(ep))
-            });
-            thread::scope(|scope| {
-                scope.spawn(move || drop(node));
-                thread::sleep(Duration::from_millis(50));
-                [second, first].iter().all(|(peer, sent)| {
-                    peer.signal();
-                    peer.recv_number() == *sent
-                })
-            })
-        };
-        // On a busy machine, the wait may run out before they have read.
-        assert!((0..5).any(|_| both_get_all()));
+            let ep = node.join(parent);
+            parent.send_number(node.fill(ep));
+        });
+        let (warnings, stderr) = io::pipe().unwrap();
+        let (mut node, sender) = (t.node(), sender.spawn_with(|command| _ = command.stderr(stderr)));
+        let ep = node.invite(&sender);
+        let sent = sender.recv_number();
+
+        let (mut near, mut idle) = (t.node(), t.node());
+        let near_ep = near.connect(idle.address()).unwrap();
+        while idle.log.connected.is_empty() || near.log.connected.is_empty() {
+            _ = (near.poll(), idle.poll());
+        }
+        near.fill(near_ep);
+        drop(near);
+        let idle_ep = idle.log.connected[0];
+        assert!(idle.end_of(idle_ep).is_err());
+
+        let warning = BufReader::new(warnings).lines().next().unwrap().unwrap();
+        assert!(warning.contains("endpoint 0 at 127.0.0.1:") && warning.contains("UCT_LINGER"), "{warning}");
+        node.expect_numbered(ep, 0..sent);
+        assert_eq!(node.end_of(ep), Ok(()));
+        sender.join();
     });
 }

@@ -18,7 +18,7 @@ pub(crate) fn locate(address: &[u8]) -> (Identity, SocketAddr) {
 /// What the iface `caller` says first to `callee`.
 pub(crate) fn greeting(callee: Identity, caller: u64) -> Vec<u8> {
     let (secret, one) = (&callee.to_bytes()[8..], 1_u64.to_le_bytes());
-    [b"UCTSWB\x01\0", &[0; 8][..], secret, &caller.to_le_bytes(), &one, &one].concat()
+    [b"UCTSWB\x02\0", &[0; 8][..], secret, &caller.to_le_bytes(), &one, &one].concat()
 }
 
 /// Sends `bytes`, and returns all that is said before the hang-up, which may be a reset.

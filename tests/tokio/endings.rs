@@ -1,7 +1,9 @@
 //! What waiting tasks learn when the peer, the endpoint or the runtime goes.
 
+use std::time::Duration;
+
 use uct::{Buffer, Error, Region, Rights};
-use uct_conformance::{Channel, Test, numbered};
+use uct_conformance::{Channel, Test, numbered, pattern};
 
 use crate::flow::fill;
 use crate::{Endpoint, block_on, end_of, hear, listen, next, open, pair, patient, place_from};
@@ -10,6 +12,8 @@ on_each_transport!(
     a_death_ends_every_wait_and_comes_after_the_messages,
     a_server_that_dies_fails_the_call,
     dropping_the_last_handle_closes_after_the_messages,
+    sends_that_returned_reach_a_late_receiver_after_their_runtime_has_ended,
+    an_abort_fails_both_sides,
     a_handle_that_outlives_its_runtime_gives_errors,
 );
 
@@ -100,4 +104,32 @@ fn a_handle_that_outlives_its_runtime_gives_errors(t: &Test) {
             assert!(error.unwrap().to_string().contains("runtime"));
         }
     });
+}
+
+fn sends_that_returned_reach_a_late_receiver_after_their_runtime_has_ended(t: &Test) {
+    const COUNT: u64 = 1000;
+    let far = async |ep: Endpoint, _: &Channel| {
+        next(&ep).await;
+        for number in 0..COUNT {
+            ep.send(0, &pattern(number, 1000)).await.unwrap();
+        }
+    };
+    let near = async |ep: Endpoint, _: &mut _| {
+        ep.send(0, b"the first word").await.unwrap();
+        std::thread::sleep(Duration::from_millis(1500));
+        let _ = ep.send(0, b"a reply").await;
+        for number in 0..COUNT {
+            assert_eq!(next(&ep).await, pattern(number, 1000));
+        }
+    };
+    pair(t, far, near).join();
+}
+
+fn an_abort_fails_both_sides(t: &Test) {
+    let far = async |ep: Endpoint, _: &Channel| assert!(end_of(&ep).await.is_err());
+    let near = async |ep: Endpoint, _: &mut _| {
+        ep.abort().unwrap();
+        assert_eq!(end_of(&ep).await, Err(Error::Aborted));
+    };
+    pair(t, far, near).join();
 }

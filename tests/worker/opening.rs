@@ -30,6 +30,15 @@ fn the_list_of_transports_decides() {
 }
 
 #[test]
+fn xpmem_is_tried_only_when_it_is_named() {
+    let is_tried = |list| {
+        let worker = Worker::open(None, &settings(list, "lo")).unwrap();
+        !worker.left_out().any(|(name, why)| name == "xpmem" && why.contains("UCT_TLS does not name it"))
+    };
+    assert_eq!(["all", "^posix,sysv", "xpmem,tcp"].map(is_tried), [false, false, true]);
+}
+
+#[test]
 fn a_bad_list_names_the_variable_and_the_word() {
     let message = TLS.apply(Settings::default(), "sm,tpc").unwrap_err().to_string();
     assert!(message.contains("UCT_TLS") && message.contains("\"tpc\" is no transport"), "{message}");

@@ -8,14 +8,15 @@
 //! assert_eq!((usage.current, usage.peak), (0, 4096));
 //! ```
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A list that only grows. Dropping a charge takes no lock, so it is safe in the child of a `fork`.
-static ACCOUNTS: Link = OnceLock::new();
+use once_cell::race::OnceBox;
 
-type Link = OnceLock<Box<Account>>;
+/// A list that only grows. It has no lock, so it is safe in the child of a `fork`.
+static ACCOUNTS: Link = Link::new();
+
+type Link = OnceBox<Account>;
 
 struct Account {
     name: &'static str,

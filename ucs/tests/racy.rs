@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use proptest::prelude::*;
@@ -101,9 +100,22 @@ fn atomics_need_an_aligned_word_inside() {
     assert_eq!(offsets().filter(|&at| view.atomic_u32(at).is_some()).collect::<Vec<_>>(), [0, 4, 8, 12, 16]);
     assert!(view.slice(1, 16).unwrap().atomic_u64(0).is_none(), "the address counts, not the offset");
 
-    view.atomic_u64(8).unwrap().store(u64::MAX, Relaxed);
-    view.atomic_u32(16).unwrap().store(u32::from_ne_bytes([1; 4]), Relaxed);
+    view.atomic_u64(8).unwrap().update(|_| u64::MAX);
+    view.atomic_u32(16).unwrap().update(|_| u32::from_ne_bytes([1; 4]));
     assert_eq!(memory.bytes().to_vec(), [&[0; 8][..], &[0xff; 8], &[1; 4]].concat());
+}
+
+#[test]
+fn atomics_of_both_widths_lose_no_update_on_one_word() {
+    const ROUNDS: u32 = 100_000;
+    let memory = Memory::from(Request::new("test", 8).allocate().unwrap());
+    let view = || memory.bytes_mut().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..ROUNDS).for_each(|_| _ = view().atomic_u64(0).unwrap().fetch_add(1 << 32 | 1)));
+        scope.spawn(|| (0..ROUNDS).for_each(|_| _ = view().atomic_u32(0).unwrap().update(|old| old + 1)));
+        (0..ROUNDS).for_each(|_| _ = view().atomic_u32(4).unwrap().fetch_add(1));
+    });
+    assert_eq!([0, 4].map(|at| view().atomic_u32(at).unwrap().compare_swap(0, 0)), [2 * ROUNDS; 2]);
 }
 
 #[test]

@@ -62,7 +62,7 @@ impl<P: Mappable> Domain for MappingDomain<P> {
     }
 
     fn region(&self, len: usize, rights: Rights) -> Result<Region, SetupError> {
-        if rights == Rights::None || (rights == Rights::Read && !P::can_share_read_only()) {
+        if !rights.allow(Rights::Read) || (rights == Rights::Read && !P::can_share_read_only()) {
             return self.private.region(len, rights);
         }
         let allocation = Request::new("region", len).methods(&self.methods).domains(&[self]).allocate();

@@ -61,11 +61,7 @@ pub struct Files;
 
 pub(crate) struct RegionFile(Arc<SharedFile>);
 
-impl Registration for RegionFile {
-    fn transport(&self) -> Option<&'static str> {
-        Some(Files::NAME)
-    }
-}
+impl Registration for RegionFile {}
 
 impl Backend for Files {
     const NAME: &'static str = "posix";

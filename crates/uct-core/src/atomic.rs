@@ -1,7 +1,5 @@
 //! Atomic operations on a word of a region.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use ucs::racy::RacyMut;
 
 use crate::{Error, Result};
@@ -61,14 +59,12 @@ impl Atomic {
             ($op:expr, $word:expr) => {{
                 let word = $word.ok_or(Error::Misaligned)?;
                 match $op {
-                    AtomicOp::Add(value) => word.fetch_add(value, SeqCst),
-                    AtomicOp::And(value) => word.fetch_and(value, SeqCst),
-                    AtomicOp::Or(value) => word.fetch_or(value, SeqCst),
-                    AtomicOp::Xor(value) => word.fetch_xor(value, SeqCst),
-                    AtomicOp::Swap(value) => word.swap(value, SeqCst),
-                    AtomicOp::CompareSwap { expected, new } => {
-                        word.compare_exchange(expected, new, SeqCst, SeqCst).unwrap_or_else(|old| old)
-                    }
+                    AtomicOp::Add(value) => word.fetch_add(value),
+                    AtomicOp::And(value) => word.update(|old| old & value),
+                    AtomicOp::Or(value) => word.update(|old| old | value),
+                    AtomicOp::Xor(value) => word.update(|old| old ^ value),
+                    AtomicOp::Swap(value) => word.update(|_| value),
+                    AtomicOp::CompareSwap { expected, new } => word.compare_swap(expected, new),
                 }
             }};
         }

@@ -58,6 +58,9 @@ pub enum Error {
     /// One side has closed the endpoint.
     #[error("the endpoint is closing")]
     Closed,
+    /// This side has [given up](crate::Tx::abort) on the endpoint.
+    #[error("the endpoint was aborted")]
+    Aborted,
     /// The peer ended without closing.
     #[error("the peer died")]
     PeerDied,
@@ -107,6 +110,9 @@ pub enum Malformed {
     /// It has this format version, which came after this build.
     #[error("in format version {0}, which is newer than this library")]
     Newer(u16),
+    /// It has this format version, which this build no longer reads.
+    #[error("in format version {0}, which is older than this library")]
+    Older(u16),
 }
 
 /// A bound on some resource.

@@ -48,7 +48,7 @@ impl Rkey {
     }
 }
 
-/// For those who implement [`Iface`](crate::Iface) without the engine.
+/// For those who implement [`Iface`](crate::Iface) without the engine. The engine refuses a handle that it did not make.
 impl Rkey {
     /// A handle for the import `id`.
     pub fn new(id: Id, ep: Ep, len: u64, direct: bool) -> Self {

@@ -185,12 +185,18 @@ pub trait Tx {
     /// and completes, and then each gets [`Event::Closed`].
     #[doc(alias = "uct_ep_destroy")]
     fn close(&mut self, ep: Ep) -> Result<()>;
+
+    /// Gives up on `ep` without waiting for its peer, which may miss the last messages and gets [`Event::Failed`].
+    /// Here the next `progress` fails what is pending, and then the endpoint, with [`Error::Aborted`].
+    #[doc(alias = "UCP_EP_CLOSE_FLAG_FORCE")]
+    fn abort(&mut self, ep: Ep) -> Result<()>;
 }
 
 /// One thread's access to one transport.
 ///
-/// Dropping it closes its endpoints without their peers' `progress`: their peers get all its messages and then
-/// [`Event::Closed`], or [`Event::Failed`] if operations were left unfinished or the thread is panicking.
+/// Dropping it closes its endpoints. Their peers get all its messages and then [`Event::Closed`], or
+/// [`Event::Failed`] if operations were left unfinished. The drop waits while a living peer has no room for those
+/// messages, unless the thread is panicking; [`LINGER`](crate::settings::LINGER) and [`Tx::abort`] cut that short.
 #[doc(alias = "uct_iface_h")]
 pub trait Iface: Tx + AsFd + Send + 'static {
     /// What a handler gets: it can send, but cannot progress.

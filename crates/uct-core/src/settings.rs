@@ -57,6 +57,13 @@ pub static KEEPALIVE_TIMEOUT: Setting<Duration> = Setting::new(
 )
 .range("5s", "600s");
 
+/// The longest that dropping an iface waits for its peers to make room for what was sent.
+pub static LINGER: Setting<Duration> = Setting::new(
+    "LINGER",
+    "inf",
+    "Longest that dropping an iface waits for its peers to take what was sent; a peer that is given up on sees a failure",
+);
+
 /// All of the above.
 #[doc(hidden)] // For sibling crates, and no part of the API.
 pub static ALL: &[&dyn Entry] = &[
@@ -71,4 +78,5 @@ pub static ALL: &[&dyn Entry] = &[
     &NET_DEVICES,
     &TCP_PORT_RANGE,
     &KEEPALIVE_TIMEOUT,
+    &LINGER,
 ];

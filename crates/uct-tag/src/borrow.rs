@@ -4,11 +4,12 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 
 use uct::ucs::racy::Racy;
-use uct::{Domain, Error, Iface, InFlight, Packer, Region, Result, Retired, Rights, Span};
+use uct::{Domain, Error, Iface, InFlight, Packer, Piece, Region, Result, Retired, Rights, Span};
 
 use crate::Tagged;
 
@@ -18,43 +19,65 @@ pub(crate) struct Memory {
     /// It is leaked, if need be, for as long as the loan is not back.
     local: ManuallyDrop<InFlight>,
     len: usize,
-    loan: Loan,
+    lent: Vec<Region>,
+    recalled: Vec<Retired>,
 }
 
-#[derive(Debug)]
-enum Loan {
-    None,
-    Out(Region),
-    Recalled(Retired),
+/// What memory is lent for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Loan {
+    OurPut,
+    OurGet,
+    TheirGet,
+    TheirPut,
 }
 
 impl Memory {
     pub(crate) fn new(local: InFlight) -> Self {
-        Self { len: local.left(), local: ManuallyDrop::new(local), loan: Loan::None }
+        Self { len: local.left(), local: ManuallyDrop::new(local), lent: Vec::new(), recalled: Vec::new() }
     }
 
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    /// A region of exactly these bytes, if they lie together. The first call makes it, `writable` only for a sink.
-    pub(crate) fn lend(&mut self, writable: bool, rights: Rights, domain: &dyn Domain) -> Option<&Region> {
-        if let Loan::None = self.loan {
-            domain.expect_loans(&mut self.local, rights == Rights::Read);
-            let mut only = None;
-            self.local
-                .pieces(|piece| only.replace(piece.bytes).map_or(Ok(()), |_| Err(Error::Denied)))
-                .ok()?;
-            // SAFETY: `local` keeps the bytes valid, and is given up only once the region is idle. Meanwhile
-            // they are not written here, and are read only if the region is not writable.
-            let region = unsafe { Region::from_raw(only?, writable, rights) };
-            if rights != Rights::None {
-                // What cannot be registered, the transport copies through its queue.
-                let _ = domain.register(&region);
-            }
-            self.loan = Loan::Out(region);
+    pub(crate) fn lies_together(&mut self) -> bool {
+        let mut pieces = 0;
+        let count = |_: &Piece<'_>| {
+            pieces += 1;
+            Ok(())
+        };
+        self.local.pieces(count).is_ok() && pieces == 1
+    }
+
+    /// A region of exactly the bytes in `range`, if all of the memory lies together.
+    pub(crate) fn lend(&mut self, range: Range<usize>, loan: Loan, domain: &dyn Domain) -> Option<&Region> {
+        let (writable, rights) = match loan {
+            Loan::OurPut => (false, Rights::None),
+            Loan::OurGet => (true, Rights::None),
+            Loan::TheirGet => (false, Rights::Read),
+            Loan::TheirPut => (true, Rights::Write),
+        };
+        let mut only = None;
+        let visit = |piece: &Piece<'_>| {
+            piece.owner.iter().for_each(|owner| domain.expect_loans(owner, rights == Rights::Read));
+            only.replace(piece.bytes).map_or(Ok(()), |_| Err(Error::Denied))
+        };
+        self.local.pieces(visit).ok()?;
+        let all = only.filter(|all| range.start <= range.end && range.end <= all.len())?;
+        // SAFETY: the range lies in `local`, which keeps the bytes valid and is given up only once the region is idle.
+        // Only a sink is lent for writing, and a sink that is lent is not touched here.
+        let region = unsafe {
+            let part = NonNull::slice_from_raw_parts(all.cast::<u8>().add(range.start), range.len());
+            Region::from_raw(part, writable, rights)
+        };
+        self.lent.push(region);
+        let region = self.lent.last()?;
+        if rights != Rights::None {
+            // What cannot be registered, the transport copies through its queue.
+            let _ = domain.register(region);
         }
-        if let Loan::Out(region) = &self.loan { Some(region) } else { None }
+        Some(region)
     }
 
     /// Packs the next bytes of a source.
@@ -66,7 +89,10 @@ impl Memory {
     /// Writes the next bytes of a sink that is not lent.
     #[inline]
     pub(crate) fn fill(&mut self, mut bytes: Racy<'_>, bypasses_cache: bool) {
-        assert!(matches!(self.loan, Loan::None), "a sink is streamed to or lent, never both");
+        assert!(
+            self.lent.is_empty() && self.recalled.is_empty(),
+            "a sink is streamed to or lent, never both"
+        );
         if !bypasses_cache {
             return self.local.fill(bytes);
         }
@@ -77,19 +103,16 @@ impl Memory {
 
     /// Ends the loan, and returns whether the memory is back.
     pub(crate) fn recall(&mut self) -> bool {
-        self.loan = match std::mem::replace(&mut self.loan, Loan::None) {
-            Loan::None => return true,
-            Loan::Out(region) => Loan::Recalled(region.retire()),
-            recalled => recalled,
-        };
-        matches!(&self.loan, Loan::Recalled(retired) if retired.is_idle())
+        self.recalled.extend(self.lent.drain(..).map(Region::retire));
+        self.recalled.retain(|retired| !retired.is_idle());
+        self.recalled.is_empty()
     }
 
     /// # Panics
     /// Unless the memory is back.
     pub(crate) fn into_inner(mut self) -> InFlight {
         assert!(self.recall(), "a peer can still reach the memory");
-        self.loan = Loan::None;
+        (self.lent, self.recalled) = (Vec::new(), Vec::new());
         // SAFETY: `self` is forgotten, so nothing uses the field again.
         unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).local) }
     }

@@ -45,12 +45,10 @@ pub(crate) struct Plan {
     pub(crate) eager_max: usize,
     /// The bytes in one message of a stream.
     pub(crate) piece: usize,
-    /// The lengths from which gets and puts move any memory, and that of a region which the peer reaches anyway.
+    /// The length from which gets and puts move it.
     pub(crate) rma_from: usize,
-    pub(crate) shared_from: usize,
     /// The kernel copies, which keeps a CPU busy, so each side moves half.
     pub(crate) shares_work: bool,
-    pub(crate) transport: &'static str,
 }
 
 impl Plan {
@@ -67,15 +65,11 @@ impl Plan {
             _ => usize::MAX,
         };
         let eager_max = limits.eager_max.min(attributes.max_message - 8);
-        let from = |best: usize| limits.rma_from.unwrap_or(best.max(eager_max + 1)).max(2);
-        let shared_from = if maps { from(0) } else { from(best_from) };
         Self {
             eager_max,
             piece: attributes.max_message.min(32 << 10),
-            rma_from: from(best_from),
-            shared_from: if has(Features::DIES_WITH_PEER) { usize::MAX } else { shared_from },
+            rma_from: limits.rma_from.unwrap_or(best_from.max(eager_max + 1)).max(2),
             shares_work,
-            transport: attributes.transport,
         }
     }
 }

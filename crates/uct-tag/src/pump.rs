@@ -1,7 +1,8 @@
 //! Sends what each endpoint owes, as room allows: first control messages, and then bytes.
 
-use uct::{Ep, Error, Posted, Refused, Result, Rights, Tx};
+use uct::{Ep, Error, Posted, Refused, Result, Tx};
 
+use crate::borrow::Loan;
 use crate::state::State;
 use crate::transfer::Waits;
 use crate::wire::{self, Control};
@@ -86,7 +87,7 @@ impl State {
     fn import(&mut self, tx: &mut impl Tx, id: usize) -> Result<()> {
         let transfer = &mut self.transfers[id];
         if transfer.rkey.is_none() {
-            transfer.rkey = Some(tx.import(transfer.ep, &transfer.theirs.key)?);
+            transfer.rkey = Some(tx.import(transfer.ep, &transfer.their_key)?);
         }
         Ok(())
     }
@@ -95,13 +96,13 @@ impl State {
     fn start(&mut self, tx: &mut impl Tx, id: usize) -> Result<bool> {
         let transfer = &mut self.transfers[id];
         let rkey = transfer.rkey.ok_or(Error::StaleRkey)?;
-        let offset = transfer.theirs.offset.saturating_add(transfer.range.start as u64);
-        // A sink was lent when it was accepted; a source that lies in a shared region was not.
-        let region = transfer.memory.lend(false, Rights::None, &*self.domain).ok_or(Error::RegionGone)?;
-        let span = region.span(transfer.range.start, transfer.range.len())?.into();
-        let posted = match transfer.envelope {
-            Some(_) => tx.get_zcopy(rkey, offset, span, id as u64),
-            None => tx.put_zcopy(rkey, offset, span, id as u64),
+        let loan = if transfer.envelope.is_some() { Loan::OurGet } else { Loan::OurPut };
+        let region =
+            transfer.memory.lend(transfer.range.clone(), loan, &*self.domain).ok_or(Error::RegionGone)?;
+        let span = region.span(0, region.len())?.into();
+        let posted = match loan {
+            Loan::OurGet => tx.get_zcopy(rkey, 0, span, id as u64),
+            _ => tx.put_zcopy(rkey, 0, span, id as u64),
         };
         posted.map(|posted| matches!(posted, Posted::Done(_))).map_err(|Refused { error, .. }| error)
     }

@@ -41,9 +41,9 @@ impl State {
                 Ok(())
             }
             (wire::OFFER, true) => {
-                let ([tag, len, id, offset], key) = wire::parse(payload)?;
+                let ([tag, len, id], key) = wire::parse(payload)?;
                 let envelope = Envelope { from: ep, tag, len: wire::length(len)? };
-                let offer = wire::Offer { id, source: wire::Place { key: wire::key(key)?, offset } };
+                let offer = wire::Offer { id, key: wire::key(key)? };
                 peer.charge(Credit::HEADER)?;
                 let is_starved = peer.is_starved();
                 match self.posted.take(ep, tag) {

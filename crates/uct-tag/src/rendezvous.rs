@@ -6,42 +6,32 @@
 use std::ops::Range;
 
 use uct::ucs::racy::Racy;
-use uct::{Ep, Error, InFlight, Local, Posted, Refused, Region, Result, Rights, Token, Tx};
+use uct::{Ep, Error, InFlight, Posted, Refused, Region, Result, Token, Tx};
 
-use crate::borrow::Memory;
+use crate::borrow::{Loan, Memory};
 use crate::peer::{Credit, Peer};
 use crate::state::State;
 use crate::transfer::{Transfer, Waits};
-use crate::wire::{self, Control, Offer, Place};
+use crate::wire::{self, Control, Offer};
 use crate::{Envelope, Event, Received};
 
 const UNASKED: Error = Error::Protocol("it answered what was not asked");
 
 impl State {
-    /// Where the peer can get `source` from, if that is long and lies in a region that it reaches anyway.
-    pub(crate) fn shared_place(&mut self, ep: Ep, source: &Local) -> Option<Place> {
-        let (Local::Span(span), plan) = (source, self.peers.get(ep)?.plan) else { return None };
-        let key = (span.len() >= plan.shared_from).then(|| span.key_on(plan.transport))??;
-        Some(Place { key, offset: span.offset() as u64 })
-    }
-
     /// Sends the header of a message. The peer has credit for it.
     pub(crate) fn offer(
         &mut self,
         tx: &mut impl Tx,
         (ep, tag): (Ep, u64),
         source: InFlight,
-        shared: Option<Place>,
         token: Token,
     ) -> Result<Posted, Refused> {
         let Some(peer) = self.peers.get(ep) else { return Err(source.refuse(Error::StaleEp)) };
         let (len, id, mut memory) = (source.left(), self.transfers.vacant_key(), Memory::new(source));
-        let place = shared.or_else(|| {
-            let lend = || memory.lend(false, Rights::Read, &*self.domain).map(Region::key);
-            Some(Place { key: (len >= peer.plan.rma_from).then(lend)??, offset: 0 })
-        });
-        let (is_keyed, Place { key, offset }) = (place.is_some(), place.unwrap_or_default());
-        let offer = Control::new(wire::OFFER, [tag, len as u64, id as u64, offset]).with_key(key);
+        let lend = || memory.lend(0..len, Loan::TheirGet, &*self.domain).map(Region::key);
+        let key = (len >= peer.plan.rma_from).then(lend).flatten();
+        let is_keyed = key.is_some();
+        let offer = Control::new(wire::OFFER, [tag, len as u64, id as u64]).with_key(key.unwrap_or_default());
         if let Err(error) = tx.am_iov(ep, offer.id, &offer.parts()) {
             return Err(Refused { error, local: memory.into_inner().finish() });
         }
@@ -58,7 +48,7 @@ impl State {
 
     /// Decides who moves which bytes, and tells the sender.
     pub(crate) fn clear(&mut self, envelope: Envelope, offer: Offer, sink: InFlight, token: Token) {
-        let (ep, Offer { id: their_id, source }) = (envelope.from, offer);
+        let (ep, Offer { id: their_id, key: their_key }) = (envelope.from, offer);
         self.make_due(ep);
         let Some(peer) = self.peers.get(ep) else {
             let received = Received { token, result: Err(Error::StaleEp), local: sink.finish() };
@@ -67,13 +57,15 @@ impl State {
         let (id, len) = (self.transfers.vacant_key(), envelope.len.min(sink.left()));
         let mut transfer = Transfer::new(ep, token, Memory::new(sink), Waits::OUR_CLEAR);
         let shares_work = peer.plan.shares_work && len >= peer.plan.rma_from;
-        let rights = if shares_work { Rights::ReadWrite } else { Rights::None };
-        let by_rma = !source.key.is_empty() && len > 0;
-        // We get what lies before the split.
-        let (split, key) = match by_rma.then(|| transfer.memory.lend(true, rights, &*self.domain)).flatten() {
-            Some(region) if shares_work => (len / 2, region.key()),
-            Some(_) => (len, Vec::new()),
-            None => (0, Vec::new()),
+        let lies_together = !their_key.is_empty() && len > 0 && transfer.memory.lies_together();
+        // We get what lies before the split. The peer can write the rest, and read none of it.
+        let (split, key) = match lies_together {
+            true if shares_work => {
+                let region = transfer.memory.lend(len / 2..len, Loan::TheirPut, &*self.domain);
+                region.map_or((0, Vec::new()), |region| (len / 2, region.key()))
+            }
+            true => (len, Vec::new()),
+            false => (0, Vec::new()),
         };
         if split > 0 {
             transfer.waits |= if shares_work { Waits::START | Waits::THEIR_PART } else { Waits::START };
@@ -87,13 +79,7 @@ impl State {
         let clear = Control::new(wire::CLEAR, [their_id, id as u64, split as u64, len as u64]);
         peer.control.push_back((clear.with_key(key), Some(id)));
         let range = 0..if split > 0 { split } else { len };
-        self.transfers.insert(Transfer {
-            envelope: Some(envelope),
-            range,
-            their_id,
-            theirs: source,
-            ..transfer
-        });
+        self.transfers.insert(Transfer { envelope: Some(envelope), range, their_id, their_key, ..transfer });
     }
 
     /// The transfer that a peer names, which no longer `waits` for this.
@@ -121,7 +107,7 @@ impl State {
         }
         transfer.waits.set(Waits::THEIR_PART, by_rma);
         transfer.waits.set(if by_rma { Waits::START } else { Waits::STREAM }, !range.is_empty());
-        (transfer.their_id, transfer.theirs.key, transfer.range) = (their_id, key, range.clone());
+        (transfer.their_id, transfer.their_key, transfer.range) = (their_id, key, range.clone());
         if let Some(peer) = self.peers.get(ep).filter(|_| !range.is_empty()) {
             if by_rma { &mut peer.starting } else { &mut peer.streaming }.push_back(id);
             self.make_due(ep);

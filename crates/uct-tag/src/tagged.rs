@@ -84,6 +84,14 @@ impl<I: Iface> Tagged<I> {
         self.iface.close(ep)
     }
 
+    /// Gives up on `ep` without waiting for its peer, which may miss the last messages and sees a failure.
+    ///
+    /// # Errors
+    /// Those of [`Tx::abort`](uct::Tx::abort).
+    pub fn abort(&mut self, ep: Ep) -> Result<()> {
+        self.iface.abort(ep)
+    }
+
     /// Sends all of `source`. It has finished when the memory is free again, which for a long message is only
     /// after a receive has taken it. A send that finds no credit progresses once.
     ///
@@ -174,7 +182,6 @@ impl<I: Iface> Tagged<I> {
         token: Token,
         mode: Mode,
     ) -> Result<Posted, Refused> {
-        let shared = self.state.shared_place(ep, &source);
         let mut source = InFlight::new(source, false, usize::MAX)?;
         let len = source.left();
         if self.state.peers.get(ep).is_some_and(|peer| peer.is_greeted && peer.lacks_credit_for(len)) {
@@ -188,7 +195,7 @@ impl<I: Iface> Tagged<I> {
         match (control, eager) {
             (Err(error), _) | (_, Some(Err(error))) => Err(source.refuse(error)),
             (_, Some(Ok(()))) => Ok(Posted::Done(source.finish())),
-            _ if has_header => self.state.offer(&mut self.iface, (ep, tag), source, shared, token),
+            _ if has_header => self.state.offer(&mut self.iface, (ep, tag), source, token),
             _ => Err(source.refuse(Error::WouldBlock)),
         }
     }

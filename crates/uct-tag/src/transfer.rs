@@ -6,7 +6,7 @@ use uct::{Ep, Error, Result, Rkey, Token};
 
 use crate::borrow::Memory;
 use crate::state::State;
-use crate::wire::{Offer, Place};
+use crate::wire::Offer;
 use crate::{Envelope, Event, Received, Sent};
 
 bitflags::bitflags! {
@@ -36,7 +36,7 @@ pub(crate) struct Transfer {
     /// The bytes that we are still to stream, await, get or put.
     pub(crate) range: Range<usize>,
     pub(crate) their_id: u64,
-    pub(crate) theirs: Place,
+    pub(crate) their_key: Vec<u8>,
     /// The offer of this send had a key.
     pub(crate) is_keyed: bool,
     /// So much is being received at once that this would only push other bytes out of the cache.
@@ -57,7 +57,7 @@ impl Transfer {
             memory,
             waits,
             their_id: 0,
-            theirs: Place::default(),
+            their_key: Vec::new(),
             is_keyed: false,
             bypasses_cache: false,
             rkey: None,
@@ -112,7 +112,7 @@ impl State {
     fn conclude(&mut self, transfer: Transfer) {
         match transfer.envelope {
             Some(envelope) if transfer.must_stream => {
-                let offer = Offer { id: transfer.their_id, source: Place::default() };
+                let offer = Offer { id: transfer.their_id, key: Vec::new() };
                 self.clear(envelope, offer, transfer.memory.into_inner(), transfer.token);
             }
             _ => self.events.push(transfer.event()),

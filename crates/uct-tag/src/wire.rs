@@ -3,15 +3,15 @@
 use uct::ucs::racy::Racy;
 use uct::{Error, Result};
 
-pub(crate) const VERSION: u64 = u64::from_le_bytes(*b"UCTTAG\x01\0");
+pub(crate) const VERSION: u64 = u64::from_le_bytes(*b"UCTTAG\x02\0");
 
 /// [`VERSION`], the credit in bytes, and that in headers. It is each side's first message.
 pub(crate) const HELLO: u8 = 0;
 /// Tag; the message.
 pub(crate) const EAGER: u8 = 1;
-/// Tag, length, the send's id, an offset; the key to get the message from at that offset, if there is one.
+/// Tag, length, the send's id; the key to get the message from, if there is one.
 pub(crate) const OFFER: u8 = 2;
-/// The send's id, the receive's, and the range that the sender is to move; the key to put that to, or none for
+/// The send's id, the receive's, and the range that the sender is to move; the key of just that range, or none for
 /// a stream. The receiver gets what lies before the range.
 pub(crate) const CLEAR: u8 = 3;
 /// The next bytes of the oldest stream.
@@ -26,19 +26,12 @@ pub(crate) const OVERHEAD: usize = 96;
 /// Far above the length of any key.
 pub(crate) const MAX_KEY: usize = 512;
 
-/// Where a peer's bytes lie.
-#[derive(Debug, Default)]
-pub(crate) struct Place {
-    /// Empty if they can only be streamed.
-    pub(crate) key: Vec<u8>,
-    pub(crate) offset: u64,
-}
-
 /// A message whose bytes are still with its sender.
 #[derive(Debug)]
 pub(crate) struct Offer {
     pub(crate) id: u64,
-    pub(crate) source: Place,
+    /// Empty if the bytes can only be streamed.
+    pub(crate) key: Vec<u8>,
 }
 
 /// A message that no credit holds up.

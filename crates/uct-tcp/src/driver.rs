@@ -10,7 +10,6 @@ use uct_core::transport::{
 use uct_core::{Attributes, Ep, Features, Result, Settings, SetupError};
 
 use crate::inbox::{Inbox, Inlet};
-use crate::linger::Leaving;
 use crate::outbox::Outbox;
 
 /// While one peer does all the talking, its socket is read without asking `epoll` first, this many times in a row.
@@ -33,7 +32,6 @@ pub struct Sockets {
     signals: Vec<Signal>,
     network: Network,
     next_check: Instant,
-    leaving: Leaving,
     address: Vec<u8>,
 }
 
@@ -57,7 +55,6 @@ impl Sockets {
             board,
             signals: Vec::new(),
             next_check: Instant::now(),
-            leaving: Leaving::default(),
             network,
         };
         Ok(Engine::new(
@@ -195,12 +192,20 @@ impl Driver for Sockets {
         }
     }
 
+    fn undelivered(&mut self, outbox: &mut Outbox, ep: Ep) -> usize {
+        outbox.undelivered(ep.index())
+    }
+
+    fn peer_name(&self, ep: Ep) -> Option<String> {
+        self.board.peer_name(ep)
+    }
+
     fn detach(&mut self, outbox: &mut Outbox, ep: Ep, conn: Option<usize>) {
         self.board.forget(ep);
         if let Some(index) = conn {
             self.inlets[index] = None;
             self.favourite.take_if(|favourite| *favourite == index);
-            self.leaving.0.extend(outbox.outlets[index].take().filter(|outlet| outlet.says_goodbye));
+            outbox.outlets[index] = None;
         }
     }
 

@@ -4,7 +4,6 @@ mod driver;
 #[doc(hidden)] // For tests and fuzzing, and no part of the API.
 pub mod framing;
 mod inbox;
-mod linger;
 mod outbox;
 mod socket;
 

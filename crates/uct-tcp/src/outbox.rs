@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustix::net::{Shutdown, shutdown};
 use ucs::os::PrivateFd;
 use ucs::racy::{Racy, RacyMut};
-use uct_core::transport::Link;
+use uct_core::transport::{Link, Network};
 use uct_core::{Error, Result};
 
 use crate::framing::{self, GOODBYE, HEADER, HELLO};
@@ -26,8 +26,9 @@ pub(crate) struct Outlet {
     /// The socket did not take all that it was last offered.
     pub(crate) is_full: bool,
     /// A write failed. The reader will find out why, after all that the peer sent.
-    pub(crate) is_broken: bool,
-    pub(crate) says_goodbye: bool,
+    is_broken: bool,
+    /// It follows once all else has left, so that a peer which is given up on sees a failure.
+    owes_goodbye: bool,
     /// All is written, and the endpoint ends when the peer hangs up.
     is_shut: bool,
     is_gathered: bool,
@@ -80,7 +81,7 @@ impl Outlet {
     }
 
     /// Writes what is unsent, and returns whether that was all.
-    pub(crate) fn write(&mut self) -> bool {
+    fn write(&mut self) -> bool {
         if self.end > 0 {
             self.wrote(socket::send(&self.socket, self.unsent()));
         }
@@ -101,7 +102,7 @@ impl Outbox {
             end: HELLO.len(),
             is_full: false,
             is_broken: false,
-            says_goodbye: false,
+            owes_goodbye: false,
             is_shut: false,
             is_gathered: false,
             is_suspect: false,
@@ -124,6 +125,18 @@ impl Outbox {
         if self.outlet(index).is_some_and(|outlet| outlet.is_full) {
             self.write(index);
         }
+    }
+
+    /// See [`Driver::undelivered`](uct_core::transport::Driver::undelivered).
+    pub(crate) fn undelivered(&mut self, index: usize) -> usize {
+        self.write(index);
+        let Some(outlet) = self.outlet(index).filter(|outlet| !outlet.is_broken) else { return 0 };
+        if outlet.owes_goodbye && !outlet.is_full && !Network::has_unsent(&outlet.socket) {
+            outlet.owes_goodbye = false;
+            outlet.append(GOODBYE[..].into());
+            return self.undelivered(index);
+        }
+        usize::from(outlet.owes_goodbye) + outlet.unsent().len() + Network::unacknowledged(&outlet.socket)
     }
 
     fn note_write(&mut self, index: usize, was_full: bool) {
@@ -208,7 +221,7 @@ impl Link for Outbox {
             self.write(index);
         }
         let Some(outlet) = self.outlet(index) else { return true };
-        if !outlet.is_full && !outlet.is_shut && socket::has_unsent(&outlet.socket) {
+        if !outlet.is_full && !outlet.is_shut && Network::has_unsent(&outlet.socket) {
             outlet.is_shut = shutdown(&outlet.socket, Shutdown::Write).is_ok();
         }
         !outlet.is_full && !outlet.is_shut
@@ -216,8 +229,7 @@ impl Link for Outbox {
 
     fn say_goodbye(&mut self, &mut index: &mut usize) {
         if let Some(outlet) = self.outlet(index) {
-            outlet.append(GOODBYE[..].into());
-            outlet.says_goodbye = true;
+            outlet.owes_goodbye = !outlet.is_shut;
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Moves bytes between a socket and racy memory, to which there can be no slice.
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd};
 
 use ucs::racy::{Racy, RacyMut};
@@ -52,12 +51,4 @@ pub(crate) fn send_two(socket: impl AsFd, parts: [Racy<'_>; 2]) -> Moved {
         (message.msg_iov, message.msg_iovlen) = (spans.as_mut_ptr(), 2);
         libc::sendmsg(socket.as_fd().as_raw_fd(), &message, libc::MSG_NOSIGNAL)
     })
-}
-
-/// Whether something that was written has not even left.
-pub(crate) fn has_unsent(socket: impl AsFd) -> bool {
-    let mut bytes: c_int = 0;
-    // SAFETY: the request writes one integer.
-    let status = unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCOUTQNSD as _, &mut bytes) };
-    status == 0 && bytes > 0
 }

@@ -42,7 +42,7 @@ pub fn answer(input: &[u8]) {
             _ = socket.write_all(piece);
             board.poll(iface.core(), &mut signals);
         }
-        assert!(!has_opened(&signals) || (knows_secret && call[1..].starts_with(b"UCTSWB\x01\0")));
+        assert!(!has_opened(&signals) || (knows_secret && call[1..].starts_with(b"UCTSWB\x02\0")));
         callers.push(socket);
     }
 }
@@ -55,7 +55,7 @@ pub fn dial(input: &[u8]) {
     }
     assert!(
         !has_opened(&signals)
-            || (input[1..].starts_with(b"UCTSWB\x01\0") && input[1..][IFACE] == CALLEE[..8])
+            || (input[1..].starts_with(b"UCTSWB\x02\0") && input[1..][IFACE] == CALLEE[..8])
     );
 }
 

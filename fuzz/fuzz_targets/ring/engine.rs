@@ -77,7 +77,7 @@ pub fn play(input: &[u8]) -> Vec<u8> {
                 _ => peer.act(kind, body),
             },
             (IMPORT, _) => {
-                let key = scripted::key(number.into(), LEN as u64, half != 0);
+                let key = scripted::key(number.into());
                 rkey = iface.import(ep, &key).ok().or(rkey);
             }
             (PUT, Some(rkey)) => _ = iface.put_short(rkey, offset, &[1; LEN][..len]),

@@ -1,7 +1,9 @@
 //! What the system says about huge pages.
 
-use std::sync::OnceLock;
+use std::num::NonZero;
 use std::{fs, io};
+
+use once_cell::race::OnceNonZeroUsize;
 
 use super::error::skipped;
 
@@ -9,7 +11,7 @@ const THP: &str = "/sys/kernel/mm/transparent_hugepage";
 
 /// The size of a transparent huge page.
 pub(super) fn transparent_size() -> io::Result<usize> {
-    static SIZE: OnceLock<usize> = OnceLock::new();
+    static SIZE: OnceNonZeroUsize = OnceNonZeroUsize::new();
     let read = || fs::read_to_string(format!("{THP}/hpage_pmd_size")).ok()?.trim().parse().ok();
     remember(&SIZE, read).ok_or_else(|| skipped("the system reports no transparent huge page size"))
 }
@@ -19,7 +21,7 @@ pub(super) fn transparent_size() -> io::Result<usize> {
 /// # Errors
 /// If the system reports none.
 pub fn reserved_size() -> io::Result<usize> {
-    static SIZE: OnceLock<usize> = OnceLock::new();
+    static SIZE: OnceNonZeroUsize = OnceNonZeroUsize::new();
     let read = || size_in_meminfo(&fs::read_to_string("/proc/meminfo").ok()?);
     remember(&SIZE, read).ok_or_else(|| skipped("/proc/meminfo reports no huge page size"))
 }
@@ -37,8 +39,9 @@ pub(super) fn check_transparent(size: usize) -> io::Result<()> {
 }
 
 /// Keeps only a success: reading can fail for a while, for want of a file descriptor.
-fn remember(size: &OnceLock<usize>, read: impl FnOnce() -> Option<usize>) -> Option<usize> {
-    size.get().or_else(|| read().filter(|n| n.is_power_of_two()).map(|n| size.get_or_init(|| n))).copied()
+fn remember(size: &OnceNonZeroUsize, read: impl FnOnce() -> Option<usize>) -> Option<usize> {
+    let read = || read().filter(|n| n.is_power_of_two()).and_then(NonZero::new).ok_or(());
+    size.get_or_try_init(read).ok().map(NonZero::get)
 }
 
 fn size_in_meminfo(meminfo: &str) -> Option<usize> {

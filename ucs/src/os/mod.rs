@@ -2,6 +2,7 @@
 
 mod fork;
 mod peer;
+mod per_process;
 
 use std::fs::File;
 use std::io::Read;
@@ -10,6 +11,7 @@ use std::time::Duration;
 pub use fork::{PrivateFd, Process};
 #[doc(hidden)] // For sibling crates, and no part of the API.
 pub use peer::{peer_pid, peer_pidfd};
+pub use per_process::PerProcess;
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_gettime};

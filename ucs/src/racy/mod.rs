@@ -6,7 +6,9 @@
 mod copy;
 mod memory;
 mod view;
+mod word;
 
 pub use copy::{STREAM_FROM, prefetch_for_write, stream_threshold};
 pub use memory::Memory;
 pub use view::{Racy, RacyMut};
+pub use word::RacyWord;

@@ -3,7 +3,6 @@
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::copy;
 
@@ -153,22 +152,6 @@ impl<'a> RacyMut<'a> {
         // SAFETY: both views hold `len` bytes, and this one is writable.
         unsafe { copy::stream(self.as_ptr(), source.as_ptr(), len) };
         len
-    }
-
-    /// The 64-bit word at `offset`, if it lies inside and is aligned.
-    #[inline]
-    pub fn atomic_u64(self, offset: usize) -> Option<&'a AtomicU64> {
-        let word = self.slice(offset, 8)?.as_ptr().cast::<AtomicU64>();
-        // SAFETY: the word is aligned, valid for `'a`, and reached only by atomics and the copy kernels.
-        word.is_aligned().then(|| unsafe { &*word })
-    }
-
-    /// The 32-bit word at `offset`, if it lies inside and is aligned.
-    #[inline]
-    pub fn atomic_u32(self, offset: usize) -> Option<&'a AtomicU32> {
-        let word = self.slice(offset, 4)?.as_ptr().cast::<AtomicU32>();
-        // SAFETY: as in `atomic_u64`.
-        word.is_aligned().then(|| unsafe { &*word })
     }
 }
 

@@ -15,11 +15,7 @@ struct Attached {
     guard: Option<Guard<Pinner>>,
 }
 
-impl Registration for Attached {
-    fn transport(&self) -> Option<&'static str> {
-        self.access.contains(Access::REMOTE_READ).then_some("rc")
-    }
-}
+impl Registration for Attached {}
 
 impl Drop for Attached {
     fn drop(&mut self) {

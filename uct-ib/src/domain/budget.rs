@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use ucs::os::Process;
+use ucs::os::{PerProcess, Process};
 use uct_core::Settings;
 
 use crate::rcache::Budget;
@@ -16,11 +16,10 @@ pub(super) struct SharedBudget {
 impl SharedBudget {
     /// The budget of the domains that are open. `settings` count only if there is none.
     pub(super) fn of_this_process(settings: &Settings) -> Arc<Self> {
-        static CURRENT: Mutex<Weak<SharedBudget>> = Mutex::new(Weak::new());
-        // Made first, to keep the lock short: a fork in another thread would inherit it locked.
-        let new = Arc::new(Self { budget: Budget::new(settings), process: Process::current() });
-        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
-        current.upgrade().filter(|shared| shared.process.is_current()).unwrap_or_else(|| {
+        static CURRENT: PerProcess<Mutex<Weak<SharedBudget>>> = PerProcess::new();
+        let mut current = CURRENT.get().lock().unwrap_or_else(PoisonError::into_inner);
+        current.upgrade().unwrap_or_else(|| {
+            let new = Arc::new(Self { budget: Budget::new(settings), process: Process::current() });
             *current = Arc::downgrade(&new);
             new
         })

@@ -4,7 +4,7 @@
 use std::io;
 
 use ucs::alloc::{self, Backing, Method, Source};
-use uct_core::transport::{Block, InFlight, Registrations};
+use uct_core::transport::{Block, Owner, Registrations};
 use uct_core::{Buffer, Domain, Error, Region, Rights, SetupError};
 
 use super::VerbsDomain;
@@ -57,13 +57,10 @@ impl Domain for VerbsDomain {
         Ok(())
     }
 
-    fn expect_loans(&self, memory: &mut InFlight, for_peers: bool) {
+    fn expect_loans(&self, memory: &Owner<'_>, for_peers: bool) {
         let access = if for_peers { Access::REMOTE_READ } else { Access::LOCAL_WRITE };
         // What cannot be kept is registered for each loan, or copied.
-        let _ = memory.pieces(|piece| {
-            piece.owner.iter().for_each(|owner| _ = self.keep(owner, access));
-            Ok(())
-        });
+        self.keep(memory, access);
     }
 }
 

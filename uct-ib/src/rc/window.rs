@@ -88,7 +88,7 @@ impl Window<Outbox> for RemoteRegion {
         let queue = &mut outbox.outlets[index].queue;
         let len_before = queue.len();
         let pinned = local.pieces(|piece| {
-            let pin = outbox.domain.pin(&piece, direction == Direction::Get)?;
+            let pin = outbox.domain.pin(piece, direction == Direction::Get)?;
             for done in (0..piece.bytes.len()).step_by(longest) {
                 let len = longest.min(piece.bytes.len() - done) as u32;
                 let address = (piece.bytes.addr().get() + done) as u64;

@@ -64,11 +64,7 @@ pub struct CrossMemory {
 
 struct Exposed;
 
-impl Registration for Exposed {
-    fn transport(&self) -> Option<&'static str> {
-        Some(CrossMemory::NAME)
-    }
-}
+impl Registration for Exposed {}
 
 impl Backend for CrossMemory {
     const NAME: &'static str = "cma";

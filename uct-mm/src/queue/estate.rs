@@ -10,12 +10,12 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{Shutdown, shutdown};
-use ucs::os::{PrivateFd, Process};
+use ucs::os::{PerProcess, PrivateFd};
 use uct_core::transport::Block;
 
 use super::Line;
 
-static ESTATES: Mutex<Vec<Estate>> = Mutex::new(Vec::new());
+static ESTATES: PerProcess<Mutex<Vec<Estate>>> = PerProcess::new();
 static ANY: AtomicBool = AtomicBool::new(false);
 
 /// The regions that one peer was granted.
@@ -26,7 +26,6 @@ struct Estate {
     _blocks: Vec<Arc<Block>>,
     line: Line,
     peer: Option<PrivateFd>,
-    owner: Process,
 }
 
 impl Lent {
@@ -46,8 +45,8 @@ impl Lent {
         } else {
             let _ = shutdown(&line, Shutdown::Write);
             let peer = ucs::os::peer_pidfd(line.as_fd());
-            let mut estates = ESTATES.lock().unwrap_or_else(PoisonError::into_inner);
-            estates.push(Estate { _blocks: blocks, line, peer, owner: Process::current() });
+            let mut estates = ESTATES.get().lock().unwrap_or_else(PoisonError::into_inner);
+            estates.push(Estate { _blocks: blocks, line, peer });
             ANY.store(true, Relaxed);
         }
         settle();
@@ -57,7 +56,7 @@ impl Lent {
 /// Frees what no peer can reach any more.
 pub(super) fn settle() {
     if ANY.load(Relaxed)
-        && let Ok(mut estates) = ESTATES.try_lock()
+        && let Ok(mut estates) = ESTATES.get().try_lock()
     {
         let settled: Vec<_> = estates.extract_if(.., |estate| estate.is_settled()).collect();
         ANY.store(!estates.is_empty(), Relaxed);
@@ -71,8 +70,7 @@ impl Estate {
     fn is_settled(&self) -> bool {
         let is_ready =
             |fd, flags| poll(&mut [PollFd::from_borrowed_fd(fd, flags)], Some(&Timespec::default())) == Ok(1);
-        !self.owner.is_current()
-            || is_ready(self.line.as_fd(), PollFlags::RDHUP)
+        is_ready(self.line.as_fd(), PollFlags::RDHUP)
             || self.peer.as_ref().is_some_and(|process| is_ready(process.as_fd(), PollFlags::IN))
     }
 }

@@ -133,8 +133,4 @@ impl Mappable for Segment {
     }
 }
 
-impl Registration for Ticket {
-    fn transport(&self) -> Option<&'static str> {
-        Some(Segments::NAME)
-    }
-}
+impl Registration for Ticket {}

@@ -4,10 +4,9 @@
 use uct_core::transport::{Block, PrivateDomain, Registration};
 use uct_core::{Buffer, Domain, Region, Rights, Settings, SetupError};
 
+use super::grant_of;
 use super::library::Library;
 use super::segment::Segment;
-use super::{Segments, grant_of};
-use crate::backend::Backend;
 use crate::settings::XPMEM_GROUP_ACCESS;
 
 #[derive(Debug)]
@@ -18,11 +17,7 @@ pub(super) struct Exporter {
     private: PrivateDomain,
 }
 
-impl Registration for Segment {
-    fn transport(&self) -> Option<&'static str> {
-        Some(Segments::NAME)
-    }
-}
+impl Registration for Segment {}
 
 impl Exporter {
     pub(super) fn new(library: &'static Library, settings: &Settings) -> Self {

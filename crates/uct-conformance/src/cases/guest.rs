@@ -1,13 +1,14 @@
 //! The library is a guest in its process: across `fork` and `exec`, and in what it starts and leaves.
 
-use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{fs, thread};
 
-use uct_core::{AtomicOp, Error, Iface, Rights, Tx};
+use uct_core::{AtomicOp, Error, Iface, Region, Rights, Tx};
 
 use super::{GLANCE, contents, open_fds};
 use crate::harness::fork;
 use crate::node::{Memory, Way};
-use crate::{Test, pattern};
+use crate::{Test, pattern, repeats};
 
 pub(super) fn inherited_handles_are_inert_and_the_parent_is_unharmed(t: &Test) {
     t.pair(|side, ep| {
@@ -47,6 +48,20 @@ pub(super) fn inherited_handles_are_inert_and_the_parent_is_unharmed(t: &Test) {
             assert_eq!(contents(region), [pattern(1, 4000), pattern(2, 96)].concat());
         }
         assert!(side.log.ended.is_empty(), "{:?}", side.log.ended);
+    });
+}
+
+pub(super) fn a_child_can_make_regions_whatever_the_parents_threads_did(t: &Test) {
+    let (is_done, make_region) = (AtomicBool::new(false), || drop(Region::new(vec![0; 8], Rights::Read)));
+    let _node = t.node();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                make_region();
+            }
+        });
+        (0..repeats(100)).for_each(|_| fork(make_region).join());
+        is_done.store(true, Relaxed);
     });
 }
 

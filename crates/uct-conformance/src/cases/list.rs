@@ -112,6 +112,20 @@ macro_rules! each_case {
                 a_death_at_any_step_of_the_handshake_is_an_error_in_time
                 an_old_address_or_key_never_reaches_a_new_process
             }
+            leaving {
+                a_dropped_iface_waits_for_a_peer_that_computes
+                two_full_ifaces_can_be_dropped_at_once
+                the_death_of_the_peer_ends_the_wait
+                linger_bounds_the_wait
+                a_panic_does_not_wait
+                an_aborted_peer_is_not_waited_for_and_sees_a_failure
+                abort_fails_what_is_pending_without_the_peer
+            }
+            keys {
+                an_edited_key_gains_no_length_or_rights
+                an_import_works_only_on_its_own_endpoint
+                a_region_for_writing_cannot_be_read
+            }
             misuse {
                 too_much_gives_the_size_and_the_limit
                 an_access_past_the_end_gives_the_end_and_the_limit
@@ -127,6 +141,7 @@ macro_rules! each_case {
             }
             guest {
                 inherited_handles_are_inert_and_the_parent_is_unharmed
+                a_child_can_make_regions_whatever_the_parents_threads_did
                 it_starts_no_thread_and_every_fd_closes_on_exec
                 a_dropped_iface_leaves_no_fd_or_shared_mapping
             }

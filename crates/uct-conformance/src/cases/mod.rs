@@ -5,6 +5,8 @@ mod connect;
 mod flow;
 mod guest;
 mod imports;
+mod keys;
+mod leaving;
 mod limits;
 mod list;
 mod messages;

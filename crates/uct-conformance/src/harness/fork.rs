@@ -9,7 +9,7 @@ pub(crate) struct Forked(Pid);
 
 /// Runs `body` in a child, which then exits.
 pub(crate) fn fork(body: impl FnOnce()) -> Forked {
-    // SAFETY: a case's process runs that case alone, so no other thread is at work on what the child inherits.
+    // SAFETY: the child uses only the allocator, which the C library keeps whole across a fork, and the subject.
     let pid = unsafe { libc::fork() };
     assert!(pid >= 0, "fork failed: {}", std::io::Error::last_os_error());
     Forked(Pid::from_raw(pid).unwrap_or_else(|| {

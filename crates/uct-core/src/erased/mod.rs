@@ -25,6 +25,7 @@ macro_rules! plain_calls {
             fn pause(ep: Ep) -> Result<()>;
             fn resume(ep: Ep) -> Result<()>;
             fn close(ep: Ep) -> Result<()>;
+            fn abort(ep: Ep) -> Result<()>;
         }
     };
 }

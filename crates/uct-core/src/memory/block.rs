@@ -14,12 +14,7 @@ use crate::transport::Key;
 use crate::{Error, Result, Rights};
 
 /// What a domain keeps for a piece of memory. It is dropped before the memory is freed.
-pub trait Registration: Any + Send + Sync {
-    /// The transport that can [grant](crate::transport::Link::grant) the memory because of it. Keys name it.
-    fn transport(&self) -> Option<&'static str> {
-        None
-    }
-}
+pub trait Registration: Any + Send + Sync {}
 
 /// A list of registrations that only grows, so that reading it takes no lock.
 #[derive(Default)]
@@ -40,7 +35,7 @@ impl Registrations {
         self.iter().filter_map(|registration| (registration as &dyn Any).downcast_ref())
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &dyn Registration> {
+    fn iter(&self) -> impl Iterator<Item = &dyn Registration> {
         std::iter::successors(self.0.get(), |node| node.1.0.get()).map(|node| &*node.0)
     }
 }
@@ -107,9 +102,7 @@ impl Block {
     }
 
     pub(super) fn key(&self) -> Vec<u8> {
-        let transports = self.registrations.iter().filter_map(|registration| registration.transport());
-        let len = self.memory.bytes().len() as u64;
-        Key::encode(self.process.id(), self.id, len, self.rights, self.borrowed, transports)
+        Key { process: self.process.id(), region: self.id }.encode()
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use ucs::alloc::{ALLOC_METHODS, AllocError, Allocation, Method, Request};
 use ucs::racy::Memory;
 
-use super::InFlight;
+use super::Owner;
 use crate::{Buffer, Region, Rights, Settings, SetupError};
 
 /// Allocates and registers memory for one transport. Get it from [`Tx::domain`](crate::Tx::domain).
@@ -34,16 +34,16 @@ pub trait Domain: Debug + Send + Sync {
     #[doc(alias = "uct_mem_alloc")]
     fn region(&self, len: usize, rights: Rights) -> Result<Region, SetupError>;
 
-    /// Prepares `region` for this domain's fastest access, which keys made afterwards offer. A region may
+    /// Prepares `region` for this domain's fastest access, which later imports get. A region may
     /// be registered with several domains. One that this domain can do nothing for goes through the queue.
     ///
     /// # Errors
     /// If the system or the device refuses.
     fn register(&self, region: &Region) -> Result<(), SetupError>;
 
-    /// Hints that `memory` will be lent again and again as a [borrowed region](Region::from_raw), which peers read
-    /// if `for_peers`. A domain that pins memory keeps what the library owns of it pinned.
-    fn expect_loans(&self, _memory: &mut InFlight, _for_peers: bool) {}
+    /// Hints that parts of `memory` will be lent again and again as [borrowed regions](Region::from_raw), which peers
+    /// read if `for_peers`. A domain that pins memory keeps it pinned.
+    fn expect_loans(&self, _memory: &Owner<'_>, _for_peers: bool) {}
 }
 
 impl SetupError {

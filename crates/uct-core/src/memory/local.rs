@@ -60,6 +60,8 @@ impl From<Vec<Span>> for Local {
 }
 
 /// One run of bytes of an [`InFlight`], for a device or the kernel to move. It is valid as long as that is.
+///
+/// Unsafe code relies on these fields, so other crates can neither build nor change one.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Piece<'a> {
@@ -215,20 +217,20 @@ impl InFlight {
     ///
     /// # Errors
     /// The first of `visit`.
-    pub fn pieces(&mut self, mut visit: impl FnMut(Piece<'_>) -> Result<(), Error>) -> Result<(), Error> {
+    pub fn pieces(&mut self, mut visit: impl FnMut(&Piece<'_>) -> Result<(), Error>) -> Result<(), Error> {
         if let Local::Buffer(buffer) = &mut self.local
             && !buffer.is_empty()
         {
             let (len, all) = (buffer.len(), buffer.all_raw());
             let owner = Some(Owner { all, registrations: Registrations::on(buffer) });
-            return visit(Piece { bytes: NonNull::slice_from_raw_parts(all.cast(), len), owner });
+            return visit(&Piece { bytes: NonNull::slice_from_raw_parts(all.cast(), len), owner });
         }
         for span in self.local.spans_mut().iter().filter(|span| !span.is_empty()) {
             let block = span.pinned().ok_or(Error::RegionGone)?;
             let owner =
                 Owner { all: block.memory().bytes().as_non_null(), registrations: block.registrations() };
             let bytes = block.readable(span.offset() as u64, span.len())?.as_non_null();
-            visit(Piece { bytes, owner: (!block.is_borrowed()).then_some(owner) })?;
+            visit(&Piece { bytes, owner: (!block.is_borrowed()).then_some(owner) })?;
         }
         Ok(())
     }

@@ -17,8 +17,29 @@ pub enum Rights {
     None,
     /// Get.
     Read,
+    /// Put. Peers never map such a region, as that would let them read it.
+    Write,
     /// Get, put and atomics.
     ReadWrite,
+}
+
+impl Rights {
+    /// Whether they cover all of `needs`.
+    #[inline]
+    pub fn allow(self, needs: Self) -> bool {
+        self as u8 & needs as u8 == needs as u8
+    }
+
+    pub(crate) fn decode(bits: u64) -> Option<Self> {
+        [Self::None, Self::Read, Self::Write, Self::ReadWrite]
+            .into_iter()
+            .find(|&rights| rights as u64 == bits)
+    }
+
+    /// Those of memory that cannot be written.
+    fn without_writing(self) -> Self {
+        if self.allow(Self::Read) { Self::Read } else { Self::None }
+    }
 }
 
 /// Memory that peers may access. They can write it at any moment, so it offers copies, never a slice.
@@ -45,7 +66,7 @@ impl Region {
     /// Makes a region of a `Vec<u8>` or an [`Allocation`](ucs::alloc::Allocation), without copying it.
     pub fn new(memory: impl Into<Memory>, rights: Rights) -> Self {
         let memory = memory.into();
-        let rights = if memory.bytes_mut().is_some() { rights } else { rights.min(Rights::Read) };
+        let rights = if memory.bytes_mut().is_some() { rights } else { rights.without_writing() };
         Self::publish(Block::new(memory, rights, false))
     }
 
@@ -59,7 +80,7 @@ impl Region {
     pub unsafe fn from_raw(bytes: NonNull<[u8]>, writable: bool, rights: Rights) -> Self {
         // SAFETY: the region is not idle before its memory is dropped, and the caller vouches until then.
         let memory = unsafe { Memory::from_raw(bytes, writable, ()) };
-        Self::publish(Block::new(memory, if writable { rights } else { rights.min(Rights::Read) }, true))
+        Self::publish(Block::new(memory, if writable { rights } else { rights.without_writing() }, true))
     }
 
     fn publish(block: Block) -> Self {
@@ -88,8 +109,7 @@ impl Region {
         self.0.memory().bytes().as_ptr().cast_mut()
     }
 
-    /// The bytes that let any connected peer [import](crate::Tx::import) it, through the domains that it is
-    /// registered with by now.
+    /// The bytes that let any connected peer [import](crate::Tx::import) it.
     #[doc(alias = "uct_md_mkey_pack")]
     pub fn key(&self) -> Vec<u8> {
         self.0.key()
@@ -248,14 +268,6 @@ impl Span {
         {
             self.hold = Hold::Weak(Arc::downgrade(block));
         }
-    }
-
-    /// The [key](Region::key) of its region, if that is the library's own memory, and is registered so that peers
-    /// on `transport` read it without the queue.
-    pub fn key_on(&self, transport: &str) -> Option<Vec<u8>> {
-        let block =
-            self.pinned().filter(|it| !it.borrowed && !it.is_retired() && it.rights != Rights::None)?;
-        block.registrations().iter().any(|it| it.transport() == Some(transport)).then(|| block.key())
     }
 
     /// Whether both are parts of one region.

@@ -3,24 +3,26 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use ucs::os::PerProcess;
 
 use super::Block;
 use crate::{Error, Result};
 
 /// Every live region of this process that peers may access.
-static REGIONS: RwLock<BTreeMap<u64, Weak<Block>>> = RwLock::new(BTreeMap::new());
+static REGIONS: PerProcess<Mutex<BTreeMap<u64, Weak<Block>>>> = PerProcess::new();
 
 pub(super) fn publish(block: &Arc<Block>) {
     if block.id != 0 {
-        REGIONS.write().unwrap_or_else(PoisonError::into_inner).insert(block.id, Arc::downgrade(block));
+        lock(REGIONS.get()).insert(block.id, Arc::downgrade(block));
     }
 }
 
 pub(super) fn retire(block: &Block) {
     block.retired.store(true, Relaxed);
     if block.id != 0 && block.process.is_current() {
-        REGIONS.write().unwrap_or_else(PoisonError::into_inner).remove(&block.id);
+        lock(REGIONS.get()).remove(&block.id);
         for watcher in lock(&block.watchers).iter().filter_map(Weak::upgrade) {
             lock(&watcher.regions).push(block.id);
             watcher.any.store(true, Release);
@@ -76,7 +78,7 @@ impl RegionCache {
 
     #[cold]
     fn fetch(&mut self, id: u64) -> Option<Arc<Block>> {
-        let block = REGIONS.read().unwrap_or_else(PoisonError::into_inner).get(&id)?.upgrade()?;
+        let block = lock(REGIONS.get()).get(&id)?.upgrade()?;
         if self.0.len() == self.0.capacity() {
             self.0.retain(|_, block| block.strong_count() > 0);
             self.0.reserve(self.0.len());

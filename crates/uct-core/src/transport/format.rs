@@ -1,5 +1,7 @@
 //! The envelope of addresses and keys: magic, version, total length, body, checksum. Numbers are little-endian.
 
+use std::cmp::Ordering;
+
 use crate::{Error, Malformed, Result};
 
 const ADDRESS: Format = Format { magic: *b"UCTA", version: 1 };
@@ -25,8 +27,10 @@ impl Format {
         }
         let &[.., v0, v1, l0, l1] = bytes.first_chunk::<HEADER>().ok_or(Malformed::Truncated)?;
         let (version, len) = (u16::from_le_bytes([v0, v1]), u16::from_le_bytes([l0, l1]).into());
-        if version > self.version {
-            return Err(Malformed::Newer(version));
+        match version.cmp(&self.version) {
+            Ordering::Greater => return Err(Malformed::Newer(version)),
+            Ordering::Less => return Err(Malformed::Older(version)),
+            Ordering::Equal => {}
         }
         if bytes.len() < len {
             return Err(Malformed::Truncated);
@@ -48,7 +52,7 @@ fn checksum(bytes: &[u8]) -> [u8; CHECKSUM] {
     bytes.iter().fold(0x811c_9dc5, mix).to_le_bytes()
 }
 
-pub(super) fn push_name(body: &mut Vec<u8>, name: &str) {
+fn push_name(body: &mut Vec<u8>, name: &str) {
     body.push(u8::try_from(name.len()).expect("a transport's name is short"));
     body.extend(name.bytes());
 }
@@ -99,7 +103,7 @@ impl<'a> Reader<'a> {
         self.0
     }
 
-    pub(super) fn name(&mut self) -> Result<&'a [u8], Malformed> {
+    fn name(&mut self) -> Result<&'a [u8], Malformed> {
         let [len] = self.array()?;
         self.0.split_off(..len.into()).ok_or(Malformed::Corrupt)
     }
@@ -141,7 +145,7 @@ mod tests {
                 let mut changed = good.clone();
                 changed[at] ^= 1 << bit;
                 match (at, refusal(&changed)) {
-                    (0..4, Malformed::Foreign) | (4..6, Malformed::Newer(_)) => {}
+                    (0..4, Malformed::Foreign) | (4..6, Malformed::Newer(_) | Malformed::Older(_)) => {}
                     (6..8, Malformed::Truncated) | (4.., Malformed::Corrupt) => {}
                     (_, how) => panic!("a change to byte {at} made it {how}"),
                 }

@@ -99,6 +99,9 @@ pub trait Link: Send + Sized + 'static {
         Ok(None)
     }
 
+    /// Shuts the peer out of `block`, now that it has let go of every grant. [`Driver::detach`] ends those that are left.
+    fn end_grant(&mut self, _conn: &mut Self::Conn, _block: &Arc<Block>) {}
+
     /// Opens the `len` bytes that the peer has granted.
     ///
     /// # Errors
@@ -136,6 +139,19 @@ pub trait Driver: AsFd + Send + 'static {
 
     /// Stops holding `ep`.
     fn resume(&mut self, ep: Ep);
+
+    /// For an iface that is being dropped: pushes on what was sent to `ep`, with any [goodbye](Link::say_goodbye), and
+    /// returns how much is not yet in the peer's ring, kernel or adapter. The unit is the transport's own.
+    ///
+    /// The engine goes on polling until that is zero, the endpoint ends or it gives up.
+    fn undelivered(&mut self, _link: &mut Self::Link, _ep: Ep) -> usize {
+        0
+    }
+
+    /// Where the peer of `ep` is, for people to read.
+    fn peer_name(&self, _ep: Ep) -> Option<String> {
+        None
+    }
 
     /// Forgets `ep`, which has ended.
     fn detach(&mut self, link: &mut Self::Link, ep: Ep, conn: Option<<Self::Link as Link>::Conn>);

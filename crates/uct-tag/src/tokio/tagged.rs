@@ -104,6 +104,11 @@ impl<I: Iface> AsyncTagged<I> {
         until(&line.changed, || self.shared.with(|_| *line.end.get().ok_or(Error::WouldBlock)?)).await
     }
 
+    /// Gives up on `ep` without waiting for its peer, which may miss the last messages and sees a failure.
+    pub fn abort(&self, ep: Ep) -> Result<()> {
+        self.shared.with(|state| state.tagged.abort(ep))
+    }
+
     /// Frees the messages that an endpoint left behind when it ended. It does nothing while `ep` is up.
     pub fn discard(&self, ep: Ep) {
         let state = &mut *self.shared.lock();

@@ -1,5 +1,7 @@
 //! Peers that end, and mechanisms that fail.
 
+use std::time::Duration;
+
 use uct::{Error, Posted};
 use uct_conformance::{pattern, repeats};
 use uct_tag::{Event, Filter, Receipt};
@@ -111,6 +113,22 @@ pub(crate) fn what_was_sent_before_a_close_can_be_received_after_it(lab: &Lab<'_
             assert_eq!(side.probe(Filter::ANY), None);
         },
     );
+}
+
+pub(crate) fn sends_that_finished_reach_a_late_receiver_after_their_process_has_returned(lab: &Lab<'_>) {
+    const COUNT: u64 = 300;
+    let sender = lab.t.role(|parent| {
+        let mut side = lab.open(&[]);
+        let ep = side.meet(parent);
+        (0..COUNT).for_each(|number| side.send_blocking(ep, number, &pattern(number, 1000)).unwrap());
+    });
+    let (mut side, sender) = (lab.open(&[]), sender.spawn());
+    let ep = side.meet(&sender);
+    std::thread::sleep(Duration::from_millis(1500));
+    let _ = side.send_blocking(ep, 0, b"a reply");
+    (0..COUNT)
+        .for_each(|number| assert_holds(side.recv_whole(Filter::ANY.from(ep), sink(1000)), number, 1000));
+    sender.join();
 }
 
 fn exchange(side: &mut Side, ep: uct::Ep) {

@@ -10,7 +10,7 @@ mod matching;
 mod memory;
 mod model;
 mod strangers;
-mod version_1;
+mod wire;
 
 use lab::Lab;
 use uct_conformance::{CountingAllocator, Subject, case};
@@ -50,6 +50,8 @@ macro_rules! suite {
                 faults::a_death_fails_exactly_the_operations_of_that_peer,
                 faults::senders_that_are_killed_at_random_leave_a_prefix,
                 faults::what_was_sent_before_a_close_can_be_received_after_it,
+                faults::sends_that_finished_reach_a_late_receiver_after_their_process_has_returned,
+                strangers::a_peer_is_given_only_the_bytes_of_its_message,
                 $($more)*
             );
         }
@@ -61,20 +63,19 @@ const LOOPBACK: (&str, &str) = ("UCT_NET_DEVICES", "lo");
 
 suite!(posix: Posix, &[];
     lengths::a_message_can_be_longer_than_four_gib,
-    memory::a_shared_region_is_read_without_its_sender,
     memory::eager_messages_allocate_nothing,
     flow::a_receive_ends_only_when_its_answer_has_left,
     strangers::a_peer_that_never_reads_gets_no_new_credit,
     strangers::a_peer_that_breaks_the_protocol_fails_alone,
     strangers::random_messages_harm_nothing,
 );
-suite!(sysv: Sysv, &[]; memory::a_shared_region_is_read_without_its_sender);
+suite!(sysv: Sysv, &[];);
 suite!(cma: Cma, &[PTRACE];
     lengths::a_message_can_be_longer_than_four_gib,
     faults::messages_arrive_after_cross_memory_attach_is_denied,
     strangers::random_messages_harm_nothing,
 );
-suite!(xpmem: Xpmem, &[]; memory::a_shared_region_is_read_without_its_sender);
+suite!(xpmem: Xpmem, &[];);
 suite!(tcp: Tcp, &[LOOPBACK]; lengths::a_message_can_be_longer_than_four_gib);
 suite!(rc: Rc, &[LOOPBACK, ("UCT_KEEPALIVE_TIMEOUT", "5s")];
     faults::messages_arrive_when_memory_cannot_be_pinned,

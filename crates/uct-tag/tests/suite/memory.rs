@@ -65,25 +65,6 @@ pub(crate) fn every_kind_of_source_reaches_every_kind_of_sink(lab: &Lab<'_>) {
     );
 }
 
-pub(crate) fn a_shared_region_is_read_without_its_sender(lab: &Lab<'_>) {
-    const LEN: usize = 8 << 20;
-    lab.pair(
-        &[],
-        |side, ep, other| {
-            let (source, _region) = make(side, Kind::Shared, pattern(1, LEN));
-            // The first message has the region imported.
-            let source = side.send_whole(ep, 0, source);
-            assert!(matches!(side.post(ep, 0, source, 1), Posted::Pending));
-            other.recv();
-            side.sent(1).result.unwrap();
-        },
-        |side, _, other| {
-            (0..2).for_each(|_| assert_holds(side.recv_whole(Filter::ANY, sink(LEN)), 1, LEN));
-            other.signal();
-        },
-    );
-}
-
 pub(crate) fn a_scope_waits_for_what_is_under_way_and_ends_the_rest(lab: &Lab<'_>) {
     const LEN: usize = 1 << 20;
     lab.pair(
@@ -128,7 +109,6 @@ pub(crate) fn a_scope_waits_for_both_halves_of_an_exchange(lab: &Lab<'_>) {
     lab.pair(&[], exchange, exchange);
 }
 
-/// The receiver's get fails, so the message is streamed.
 pub(crate) fn a_span_outlives_its_region(lab: &Lab<'_>) {
     const LEN: usize = 1 << 20;
     lab.pair(

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::io::Errno;
-use ucs::os::Process;
+use ucs::os::PerProcess;
 use uct_core::SetupError;
 
 use super::userfaultfd::{Userfaultfd, block_signals};
@@ -18,14 +18,13 @@ use crate::rcache::lock;
 use crate::rcache::span::Span;
 
 /// One serves the whole process for the rest of its life, as a mapping can have only one userfaultfd.
-static RUNNING: Mutex<Option<&'static Monitor>> = Mutex::new(None);
+static RUNNING: PerProcess<Mutex<Option<&'static Monitor>>> = PerProcess::new();
 
 pub(in crate::rcache) struct Monitor {
     events: Userfaultfd,
     /// Odd from before events are read until they are posted.
     phase: AtomicU64,
     is_listening: AtomicBool,
-    process: Process,
 }
 
 /// Checks that the userfaultfd monitor, which `UCT_RCACHE_MONITOR` turns on, can work. It starts no thread.
@@ -52,8 +51,8 @@ fn unavailable(cause: io::Error) -> SetupError {
 impl Monitor {
     /// The process's monitor, started if need be.
     pub(in crate::rcache) fn get() -> Result<&'static Self, SetupError> {
-        let mut running = lock(&RUNNING);
-        if let Some(monitor) = running.filter(|monitor| monitor.process.is_current()) {
+        let mut running = lock(RUNNING.get());
+        if let Some(monitor) = *running {
             return Ok(monitor);
         }
         let monitor: &'static Self = Box::leak(Box::new(Self::open()?));
@@ -66,7 +65,7 @@ impl Monitor {
 
     fn open() -> Result<Self, SetupError> {
         let events = maps::open().and_then(|_| Userfaultfd::open()).map_err(unavailable)?;
-        Ok(Self { events, phase: 0.into(), is_listening: false.into(), process: Process::current() })
+        Ok(Self { events, phase: 0.into(), is_listening: false.into() })
     }
 
     /// Starts to watch `pages`, and returns whether it can.

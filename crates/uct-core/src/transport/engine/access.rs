@@ -25,7 +25,7 @@ impl<L: Link> Core<L> {
         len: usize,
         pack: impl FnOnce(&mut Packer<'_>),
     ) -> Result<()> {
-        let region = self.check_access(ep, id, offset, len, Rights::ReadWrite)?;
+        let region = self.check_access(ep, id, offset, len, Rights::Write)?;
         check_len::<L>(len)?;
         let Some((window, link, conn)) = self.window(ep, id) else {
             return self.send(ep, wire::PUT, &[region, offset], len, pack);
@@ -69,7 +69,7 @@ impl<L: Link> Core<L> {
         local: InFlight,
         token: Token,
     ) -> Result<Posted, Refused> {
-        let needs = if direction == Direction::Put { Rights::ReadWrite } else { Rights::Read };
+        let needs = if direction == Direction::Put { Rights::Write } else { Rights::Read };
         let region = self.check_access(ep, id, offset, local.left(), needs);
         let region = match region.and_then(|region| self.check_post(ep).map(|()| region)) {
             Ok(region) => region,
@@ -132,7 +132,7 @@ impl<L: Link> Core<L> {
     /// Returns the region's id.
     fn check_access(&mut self, ep: Ep, id: Id, offset: u64, len: usize, needs: Rights) -> Result<u64> {
         self.check_process()?;
-        let import = self.imports.get(id).ok_or(Error::StaleRkey)?;
+        let import = self.imports.get(id).filter(|it| it.ep == Some(ep)).ok_or(Error::StaleRkey)?;
         import.check(offset, len, needs)?;
         let is_open = self.endpoints.get(ep.0).is_some_and(|endpoint| endpoint.gate.is_empty());
         match import.route {

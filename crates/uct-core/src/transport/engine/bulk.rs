@@ -22,9 +22,12 @@ impl<L: Link> Core<L> {
         len: usize,
         fill: impl FnOnce(RacyMut<'_>) -> usize,
     ) -> Result<()> {
+        if self.is_leaving {
+            return Ok(());
+        }
         if tag == wire::PUT_PART {
             // If this fails, so does the put's last record, which is answered.
-            if let Ok(block) = self.region(region, Rights::ReadWrite)
+            if let Ok(block) = self.region(region, Rights::Write)
                 && let Ok(place) = block.writable(offset.saturating_add(done as u64), len)
             {
                 fill(place);

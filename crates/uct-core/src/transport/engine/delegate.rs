@@ -51,6 +51,7 @@ macro_rules! engine_iface {
                     pause(ep: Ep) -> Result<()>;
                     resume(ep: Ep) -> Result<()>;
                     close(ep: Ep) -> Result<()>;
+                    abort(ep: Ep) -> Result<()>;
                 }
             }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::imports::Known;
 use super::in_link::InLink;
-use super::wire::Answer;
+use super::wire::{Answer, Terms};
 use crate::transport::{Block, Id, InFlight, MAX_PENDING};
-use crate::{Error, Result, Rights, Token};
+use crate::{Error, Result, Token};
 
 bitflags::bitflags! {
     /// Why an endpoint takes no new operation.
@@ -60,8 +60,6 @@ pub(super) enum Op {
     },
     Import {
         region: u64,
-        len: u64,
-        rights: Rights,
     },
     Sync(Waiter),
 }
@@ -78,6 +76,7 @@ pub(super) enum Waiter {
 /// A record that we owe the peer.
 pub(super) enum Owed {
     Reply(Answer),
+    Lent(Answer, Terms),
     /// `offset` and `len` move on as pieces are sent.
     Data {
         block: Arc<Block>,

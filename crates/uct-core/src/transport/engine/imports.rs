@@ -2,12 +2,12 @@
 
 use std::ptr::NonNull;
 
-use ucs::racy::Memory;
+use ucs::racy::{Memory, Racy};
 
 use super::Core;
 use super::endpoint::{Gate, Op, Owed};
 use super::in_link::Sequel;
-use super::wire::Answer;
+use super::wire::{Answer, Terms};
 use crate::transport::{Id, Key, Link, Reach, Table, Window};
 use crate::{Ep, Error, Limit, Malformed, Result, Rights, Rkey};
 
@@ -18,10 +18,8 @@ static ALL_IMPORTS: Limit =
 pub(super) struct Import<W> {
     pub(super) route: Route<W>,
     pub(super) region: u64,
-    len: u64,
-    writable: bool,
-    /// The owner waits to have the memory back, so it is never cached.
-    borrowed: bool,
+    pub(super) ep: Option<Ep>,
+    terms: Terms,
     /// The user has a direct pointer.
     pinned: bool,
     /// Zero while it is cached, and from the owner's answer until `import` is called again.
@@ -48,15 +46,7 @@ pub(super) enum Known {
 
 impl<W> Default for Import<W> {
     fn default() -> Self {
-        Self {
-            route: Route::Revoked,
-            region: 0,
-            len: 0,
-            writable: false,
-            borrowed: false,
-            pinned: false,
-            users: 0,
-        }
+        Self { route: Route::Revoked, region: 0, ep: None, terms: Terms::NONE, pinned: false, users: 0 }
     }
 }
 
@@ -64,10 +54,10 @@ impl<W> Import<W> {
     pub(super) fn check(&self, offset: u64, len: usize, needs: Rights) -> Result<()> {
         if matches!(self.route, Route::Revoked | Route::Orphaned(_)) {
             Err(Error::RegionGone)
-        } else if needs == Rights::ReadWrite && !self.writable {
+        } else if !self.terms.rights.allow(needs) {
             Err(Error::Denied)
-        } else if offset > self.len || len as u64 > self.len - offset {
-            Err(Error::out_of_bounds(offset, len, self.len))
+        } else if offset > self.terms.len || len as u64 > self.terms.len - offset {
+            Err(Error::out_of_bounds(offset, len, self.terms.len))
         } else {
             Ok(())
         }
@@ -80,10 +70,9 @@ impl<L: Link> Core<L> {
         // Each endpoint may have one more on its way.
         let iface_is_full = self.imports.len() + self.endpoints.len() >= Table::<()>::CAPACITY;
         let endpoint = self.endpoint(ep)?;
-        let key = Key::parse(bytes).map_err(Error::BadKey)?;
-        let Key { region, len, rights, .. } = key;
+        let Key { process, region } = Key::parse(bytes).map_err(Error::BadKey)?;
         endpoint.pass(Gate::CONNECTING)?;
-        if key.process != endpoint.peer_process {
+        if process != endpoint.peer_process {
             return Err(Error::BadKey(Malformed::Foreign));
         }
         let is_full = endpoint.imports.len() + usize::from(endpoint.importing) >= max_imports;
@@ -96,7 +85,7 @@ impl<L: Link> Core<L> {
                 endpoint.imports.remove(&region);
                 return Err(error);
             }
-            None if rights == Rights::None => return Err(Error::Denied),
+            None if region == 0 => return Err(Error::Denied),
             None if (is_full || iface_is_full) && !endpoint.cached.is_empty() => {
                 self.evict_oldest(ep);
                 return self.import(ep, bytes);
@@ -108,12 +97,11 @@ impl<L: Link> Core<L> {
             None if iface_is_full => {
                 return Err(Error::Limit { limit: &ALL_IMPORTS, value: Table::<()>::CAPACITY as u64 });
             }
-            None if !key.offers(L::NAME) => self.remember(ep, region, len, rights, Route::Queue),
             // One at a time, which bounds what a peer can make this side hold on to.
             None if endpoint.importing => return Err(endpoint.block()),
             None => {
                 endpoint.check_pending()?;
-                endpoint.pending.push_back(Op::Import { region, len, rights });
+                endpoint.pending.push_back(Op::Import { region });
                 endpoint.importing = true;
                 let blocked = endpoint.block();
                 self.pump(ep);
@@ -121,15 +109,15 @@ impl<L: Link> Core<L> {
             }
         };
         let import = self.imports.get_mut(id).ok_or(Error::StaleRkey)?;
-        import.check(0, 0, Rights::Read)?;
+        import.check(0, 0, Rights::None)?;
         import.users += 1;
-        import.borrowed = key.borrowed;
-        Ok(Rkey::new(id, ep, import.len, matches!(import.route, Route::Mapped(_))))
+        Ok(Rkey::new(id, ep, import.terms.len, matches!(import.route, Route::Mapped(_))))
     }
 
     pub(super) fn release(&mut self, rkey: Rkey) -> Result<()> {
         self.check_process()?;
-        let import = self.imports.get_mut(rkey.id).ok_or(Error::StaleRkey)?;
+        let import =
+            self.imports.get_mut(rkey.id).filter(|it| it.ep == Some(rkey.ep)).ok_or(Error::StaleRkey)?;
         import.users = import.users.checked_sub(1).ok_or(Error::StaleRkey)?;
         if import.users == 0 {
             import.pinned = false;
@@ -139,7 +127,7 @@ impl<L: Link> Core<L> {
                 _ => false,
             };
             let region = import.region;
-            if is_worth_keeping && !import.borrowed {
+            if is_worth_keeping && !import.terms.is_borrowed {
                 self.cache(rkey.ep, rkey.id);
             } else {
                 self.revoked(rkey.ep, region);
@@ -150,8 +138,9 @@ impl<L: Link> Core<L> {
 
     pub(super) fn direct_pointer(&mut self, rkey: Rkey) -> Result<Option<NonNull<[u8]>>> {
         self.check_process()?;
-        let import = self.imports.get_mut(rkey.id).ok_or(Error::StaleRkey)?;
-        import.check(0, 0, Rights::Read)?;
+        let import =
+            self.imports.get_mut(rkey.id).filter(|it| it.ep == Some(rkey.ep)).ok_or(Error::StaleRkey)?;
+        import.check(0, 0, Rights::None)?;
         self.endpoints.get(rkey.ep.0).ok_or(Error::StaleRkey)?.check_open()?;
         let Route::Mapped(memory) = &import.route else { return Ok(None) };
         import.pinned = true;
@@ -159,35 +148,34 @@ impl<L: Link> Core<L> {
     }
 
     /// Acts on the owner's answer to an `IMPORT`.
-    pub(super) fn imported(
-        &mut self,
-        ep: Ep,
-        region: u64,
-        len: u64,
-        rights: Rights,
-        answer: Answer,
-    ) -> Result<()> {
+    pub(super) fn imported(&mut self, ep: Ep, region: u64, answer: Answer, terms: Racy<'_>) -> Result<()> {
+        let terms = if let Answer::Failed(_) = answer { Terms::NONE } else { Terms::decode(terms)? };
         let endpoint = self.endpoints.get_mut(ep.0).ok_or(Error::StaleEp)?;
         endpoint.importing = false;
         let route = match (answer, &mut endpoint.conn) {
             (Answer::Granted(grant), Some(conn)) => {
-                let reach = self.link.attach(conn, grant, len, rights == Rights::ReadWrite);
-                // A key from before the region was registered may have been imported meanwhile.
-                if reach.is_err() || endpoint.imports.contains_key(&region) {
+                let route = match self.link.attach(conn, grant, terms.len, terms.rights.allow(Rights::Write))
+                {
+                    Ok(Reach::Mapped(_)) if !terms.rights.allow(Rights::Read) => Ok(Route::Queue),
+                    Ok(Reach::Mapped(memory)) => Ok(Route::Mapped(memory)),
+                    Ok(Reach::Window(window)) => Ok(Route::Window(window)),
+                    Err(error) => Err(error),
+                };
+                if matches!(route, Ok(Route::Queue) | Err(_)) {
                     endpoint.owed.push_back(Owed::Release(region));
                 }
-                reach.map(|reach| match reach {
-                    Reach::Mapped(memory) => Route::Mapped(memory),
-                    Reach::Window(window) => Route::Window(window),
-                })
+                route
             }
             (Answer::Failed(error), _) => Err(error),
             _ => Ok(Route::Queue),
         };
         match route {
             Err(error @ Error::Protocol(_)) => return Err(error),
-            _ if endpoint.imports.contains_key(&region) => {}
-            Ok(route) => _ = self.remember(ep, region, len, rights, route),
+            Ok(route) => {
+                let id =
+                    self.imports.insert(Import { route, region, ep: Some(ep), terms, ..Import::default() });
+                endpoint.imports.insert(region, Known::Imported(id));
+            }
             Err(Error::WouldBlock) => {}
             Err(error) => {
                 // With the cache's mappings and addresses free, the next call of `import` asks again.
@@ -224,12 +212,5 @@ impl<L: Link> Core<L> {
             endpoint.cached.remove(&id);
         }
         self.pump(ep);
-    }
-
-    fn remember(&mut self, ep: Ep, region: u64, len: u64, rights: Rights, route: Route<L::Window>) -> Id {
-        let writable = rights == Rights::ReadWrite;
-        let id = self.imports.insert(Import { route, region, len, writable, ..Import::default() });
-        self.update(ep, |endpoint| _ = endpoint.imports.insert(region, Known::Imported(id)));
-        id
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Core;
 use super::endpoint::Owed;
-use super::wire::Answer;
+use super::wire::{Answer, Terms};
 use crate::memory::Obituaries;
 use crate::transport::{Block, Link};
 use crate::{Ep, Error};
@@ -17,7 +17,7 @@ pub(super) struct Leases {
 }
 
 struct Lease {
-    _block: Arc<Block>,
+    block: Arc<Block>,
     /// Grants are counted, since a second import may overtake the release of the first.
     grants: HashMap<Ep, usize>,
 }
@@ -41,17 +41,23 @@ impl Leases {
 
 impl<L: Link> Core<L> {
     /// Answers an `IMPORT`.
-    pub(super) fn lend(&mut self, ep: Ep, region: u64) -> Answer {
+    pub(super) fn lend(&mut self, ep: Ep, region: u64) -> Owed {
         let block = match self.regions.find(region) {
             Ok(block) if block.watch(&self.leases.retired) => block,
-            _ => return Answer::Failed(Error::RegionGone),
+            _ => return Owed::Reply(Answer::Failed(Error::RegionGone)),
         };
+        let len = block.memory().bytes().len() as u64;
+        let terms = Terms { len, rights: block.rights(), is_borrowed: block.is_borrowed() };
+        Owed::Lent(self.grant(ep, region, block), terms)
+    }
+
+    fn grant(&mut self, ep: Ep, region: u64, block: Arc<Block>) -> Answer {
         let Some(endpoint) = self.endpoints.get_mut(ep.0) else { return Answer::Done(0) };
         let conn = endpoint.conn.as_mut().filter(|_| endpoint.leased.len() < self.max_imports);
         match conn.map_or(Ok(None), |conn| self.link.grant(conn, &block)) {
             Ok(Some(grant)) => {
                 let lease = self.leases.by_region.entry(region);
-                let lease = lease.or_insert_with(|| Lease { _block: block, grants: HashMap::new() });
+                let lease = lease.or_insert_with(|| Lease { block, grants: HashMap::new() });
                 *lease.grants.entry(ep).or_default() += 1;
                 endpoint.leased.insert(region);
                 Answer::Granted(grant)
@@ -69,7 +75,12 @@ impl<L: Link> Core<L> {
     pub(super) fn released(&mut self, ep: Ep, region: u64) {
         match self.leases.by_region.get_mut(&region).and_then(|lease| lease.grants.get_mut(&ep)) {
             Some(grants @ 2..) => *grants -= 1,
-            _ => {
+            last => {
+                if last.is_some()
+                    && let Some(conn) = self.endpoints.get_mut(ep.0).and_then(|it| it.conn.as_mut())
+                {
+                    self.link.end_grant(conn, &self.leases.by_region[&region].block);
+                }
                 self.leases.end(region, ep);
                 self.update(ep, |endpoint| _ = endpoint.leased.remove(&region));
             }

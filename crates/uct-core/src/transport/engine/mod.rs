@@ -8,6 +8,7 @@ mod import_cache;
 mod imports;
 mod in_link;
 mod leases;
+mod linger;
 mod ordering;
 mod pump;
 mod receive;
@@ -21,12 +22,14 @@ mod wire;
 use std::fmt;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use receive::{Handler, Host};
 pub use sender::Sender;
 pub use state::Core;
 
 use super::{Driver, Keeper, Link};
+use crate::settings::LINGER;
 use crate::{Attributes, Domain, Ep, Result, Settings};
 
 /// An iface over a [`Driver`] and its [`Link`]. [`engine_iface!`](crate::engine_iface) wraps it in a type that
@@ -35,6 +38,7 @@ pub struct Engine<D: Driver> {
     core: Core<D::Link>,
     keeper: Keeper,
     driver: D,
+    linger: Duration,
 }
 
 impl<D: Driver> Engine<D> {
@@ -47,7 +51,8 @@ impl<D: Driver> Engine<D> {
         settings: &Settings,
     ) -> Self {
         tracing::debug!(transport = attributes.transport, device = attributes.device, "iface opened");
-        Self { core: Core::new(link, attributes, domain, settings), keeper: Keeper::new(settings), driver }
+        let core = Core::new(link, attributes, domain, settings);
+        Self { core, keeper: Keeper::new(settings), driver, linger: settings.get(&LINGER) }
     }
 
     /// Both halves, for calls that a transport has beside those of the contract.
@@ -144,14 +149,12 @@ impl<D: Driver> Drop for Engine<D> {
         if !self.core.process.is_current() {
             return;
         }
-        let Core { endpoints, link, .. } = &mut self.core;
-        for (id, endpoint) in endpoints.iter_mut() {
-            let graceful = !std::thread::panicking() && endpoint.may_say_goodbye();
-            let mut conn = endpoint.conn.take();
-            if graceful && let Some(conn) = &mut conn {
-                link.say_goodbye(conn);
-            }
-            self.driver.detach(link, Ep(id), conn);
+        if !std::thread::panicking() {
+            self.linger();
+        }
+        let left: Vec<_> = self.core.endpoints.iter_mut().map(|(id, _)| Ep(id)).collect();
+        for ep in left {
+            self.core.remove(&mut self.driver, ep);
         }
     }
 }

@@ -39,7 +39,7 @@ impl<C> Endpoint<C> {
         let mut out = Out { link, conn };
         if let Some(owed) = self.owed.front_mut()
             && out.owed(owed)?
-            && let Some(Owed::Reply(_) | Owed::Data { .. }) = self.owed.pop_front()
+            && let Some(Owed::Reply(_) | Owed::Lent(..) | Owed::Data { .. }) = self.owed.pop_front()
         {
             self.unanswered -= 1;
         }
@@ -85,7 +85,7 @@ impl<L: Link> Out<'_, L> {
                 self.words(wire::GET, &[region, offset, len as u64])
             }
             Op::Fetch { request, .. } => self.words(wire::FETCH, &request),
-            Op::Import { region, .. } => self.words(wire::IMPORT, &[region]),
+            Op::Import { region } => self.words(wire::IMPORT, &[region]),
             Op::Sync(_) => self.words(wire::SYNC, &[]),
         }
     }
@@ -93,6 +93,9 @@ impl<L: Link> Out<'_, L> {
     fn owed(&mut self, owed: &mut Owed) -> Result<bool> {
         match owed {
             Owed::Reply(answer) => self.words(wire::REPLY, &answer.encode()),
+            Owed::Lent(answer, terms) => {
+                self.words(wire::REPLY, [answer.encode(), terms.encode()].as_flattened())
+            }
             Owed::Release(region) => self.words(wire::RELEASE, &[*region]),
             Owed::Revoke(region) => self.words(wire::REVOKE, &[*region]),
             Owed::Data { block, .. } if block.is_retired() => {

@@ -39,6 +39,9 @@ impl<L: Link, H: Handler<L>> Host<'_, L, H> {
 
     #[inline(never)]
     fn control(&mut self, ep: Ep, tag: u16, record: Racy<'_>) {
+        if self.core.is_leaving {
+            return;
+        }
         let completion = match tag {
             wire::REPLY => self.core.reply(ep, record, self.keeper),
             _ => self.core.request(ep, tag, record).map(|()| None),
@@ -68,7 +71,7 @@ impl<L: Link> Core<L> {
         match tag {
             wire::PUT | wire::PUT_PART | wire::PUT_LAST => {
                 let ([region, offset], bytes) = wire::parse(record)?;
-                let block = self.region(region, Rights::ReadWrite);
+                let block = self.region(region, Rights::Write);
                 let result =
                     block.and_then(|block| Ok(block.writable(offset, bytes.len())?.copy_from(bytes) as u64));
                 match tag {
@@ -103,7 +106,7 @@ impl<L: Link> Core<L> {
             }
             wire::IMPORT => {
                 let answer = self.lend(ep, wire::parse::<1>(record)?.0[0]);
-                self.answer(ep, Owed::Reply(answer))
+                self.answer(ep, answer)
             }
             wire::RELEASE => wire::parse(record).map(|([region], _)| self.released(ep, region)),
             wire::REVOKE => wire::parse(record).map(|([region], _)| self.revoked(ep, region)),
@@ -130,7 +133,7 @@ impl<L: Link> Core<L> {
 
     pub(super) fn region(&mut self, region: u64, needs: Rights) -> Result<Arc<Block>> {
         let block = self.regions.find(region)?;
-        if block.rights() >= needs { Ok(block) } else { Err(Error::Denied) }
+        if block.rights().allow(needs) { Ok(block) } else { Err(Error::Denied) }
     }
 
     fn keep_failure(&mut self, ep: Ep, result: Result<u64>) -> Result<()> {
@@ -160,9 +163,7 @@ impl<L: Link> Core<L> {
         let endpoint = self.endpoint(ep)?;
         let result = match (endpoint.pending.front_mut().filter(|_| endpoint.sent > 0).ok_or(UNFIT)?, answer)
         {
-            (&mut Op::Import { region, len, rights }, _) => {
-                self.imported(ep, region, len, rights, answer).map(Ok)?
-            }
+            (&mut Op::Import { region }, _) => self.imported(ep, region, answer, bytes).map(Ok)?,
             (_, Answer::Granted(_) | Answer::Failed(Error::WouldBlock)) => return Err(UNFIT),
             (_, Answer::Failed(error)) => Err(error),
             (Op::Get { sink, .. }, _) if bytes.len() != sink.left() => return Err(UNFIT),

@@ -196,6 +196,12 @@ impl<L: Link> Tx for Sender<'_, L> {
     fn close(&mut self, ep: Ep) -> Result<()> {
         self.core.close(ep)
     }
+
+    fn abort(&mut self, ep: Ep) -> Result<()> {
+        self.core.endpoint(ep)?;
+        self.core.end(ep, Err(Error::Aborted));
+        Ok(())
+    }
 }
 
 impl<L: Link> Core<L> {
@@ -260,7 +266,8 @@ impl<L: Link> Core<L> {
     /// The memory of `rkey`, if it is mapped and may be touched now.
     #[inline(always)]
     fn mapped(&self, rkey: Rkey) -> Option<&Memory> {
-        let Route::Mapped(memory) = &self.imports.get(rkey.id)?.route else { return None };
+        let import = self.imports.get(rkey.id).filter(|it| it.ep == Some(rkey.ep))?;
+        let Route::Mapped(memory) = &import.route else { return None };
         (self.endpoints.get(rkey.ep.0)?.gate.is_empty() && self.process.is_current()).then_some(memory)
     }
 

@@ -107,7 +107,7 @@ impl<L: Link> Core<L> {
     }
 
     /// Frees all that `ep` holds, and returns whether the user knows of it.
-    fn remove(&mut self, driver: &mut impl Driver<Link = L>, ep: Ep) -> bool {
+    pub(super) fn remove(&mut self, driver: &mut impl Driver<Link = L>, ep: Ep) -> bool {
         let Some(endpoint) = self.endpoints.remove(ep.0) else { return false };
         for known in endpoint.imports.into_values() {
             if let Known::Imported(id) = known {

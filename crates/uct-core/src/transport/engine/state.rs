@@ -36,6 +36,8 @@ pub struct Core<L: Link> {
     pub(super) max_imports: usize,
     pub(super) max_cached: usize,
     max_endpoints: usize,
+    /// The iface is being dropped, and acts on no more records.
+    pub(super) is_leaving: bool,
     pub(super) attributes: Attributes,
     pub(super) domain: Arc<dyn Domain>,
 }
@@ -55,6 +57,7 @@ impl<L: Link> Core<L> {
             max_imports: settings.get(&MAX_IMPORTS).0,
             max_cached: settings.get(&IMPORT_CACHE).0,
             max_endpoints: settings.get(&MAX_ENDPOINTS).0,
+            is_leaving: false,
             attributes,
             domain,
         }

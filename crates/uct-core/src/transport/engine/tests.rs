@@ -7,7 +7,7 @@ use ucs::racy::RacyMut;
 
 use super::wire::{self, Answer};
 use super::{Core, Host, Sender};
-use crate::fixtures::ENGINE_1;
+use crate::fixtures::ENGINE;
 use crate::transport::{Block, Grant, Keeper, Key, Link, PrivateDomain, Reach};
 use crate::{Atomic, AtomicOp, Attributes, Ep, Error, Event, Features, Result, Rights, Settings, Tx};
 
@@ -85,7 +85,7 @@ impl Side {
     }
 
     fn record(&self, name: &str) -> Vec<u8> {
-        let mut record = ENGINE_1.get(name);
+        let mut record = ENGINE.get(name);
         if record[2..].starts_with(&PLACEHOLDER.to_le_bytes()) {
             record[2..10].copy_from_slice(&self.region.to_le_bytes());
         }
@@ -109,15 +109,19 @@ impl Side {
     }
 }
 
-fn key(transports: &[&str]) -> Vec<u8> {
-    Key::encode(PEER, PLACEHOLDER, 32, Rights::ReadWrite, false, transports.iter().copied())
+fn key() -> Vec<u8> {
+    Key { process: PEER, region: PLACEHOLDER }.encode()
 }
 
 #[test]
-fn it_asks_and_reads_replies_as_in_version_1() {
+fn it_asks_and_reads_replies_as_in_its_fixtures() {
     let mut side = Side::new();
-    let (ep, mut tx) = (side.ep, side.tx());
-    let (rkey, mut source) = (tx.import(ep, &key(&[])).unwrap(), tx.domain().buffer(12).unwrap());
+    let ep = side.ep;
+    assert_eq!(side.tx().import(ep, &key()).unwrap_err(), Error::WouldBlock);
+    side.has_said(&["import"]);
+    side.hear(&["no grant"], |_| {});
+    let mut tx = side.tx();
+    let (rkey, mut source) = (tx.import(ep, &key()).unwrap(), tx.domain().buffer(12).unwrap());
     let sink = tx.domain().buffer(20).unwrap();
     source.copy_from_slice(b"efghijklmnop");
     tx.am_short(ep, 7, b"hi").unwrap();
@@ -141,9 +145,9 @@ fn it_asks_and_reads_replies_as_in_version_1() {
 }
 
 #[test]
-fn it_imports_and_closes_as_in_version_1() {
+fn it_imports_and_closes_as_in_its_fixtures() {
     let mut side = Side::new();
-    let (ep, key) = (side.ep, key(&[Recorder::NAME]));
+    let (ep, key) = (side.ep, key());
     assert_eq!(side.tx().import(ep, &key).unwrap_err(), Error::WouldBlock);
     side.hear(&["granted", "revoke"], |_| {});
     side.tx().close(ep).unwrap();
@@ -151,7 +155,7 @@ fn it_imports_and_closes_as_in_version_1() {
 }
 
 #[test]
-fn it_serves_requests_of_version_1() {
+fn it_serves_requests_of_its_fixtures() {
     let (mut side, mut messages) = (Side::new(), Vec::new());
     let region = side.core.domain.region(32, Rights::ReadWrite).unwrap();
     region.write(16, [0, 5].map(u64::to_le_bytes).as_flattened()).unwrap();
@@ -175,7 +179,7 @@ fn it_serves_requests_of_version_1() {
 }
 
 #[test]
-fn failures_and_atomic_operations_have_the_codes_of_version_1() {
+fn failures_and_atomic_operations_have_the_codes_of_its_fixtures() {
     for (name, error) in [
         ("ask again", Error::WouldBlock),
         ("out of bounds", Error::OutOfBounds { end: 40, limit: 32 }),
@@ -183,13 +187,12 @@ fn failures_and_atomic_operations_have_the_codes_of_version_1() {
         ("denied", Error::Denied),
         ("region gone", Error::RegionGone),
     ] {
-        let words = wire::parse(ENGINE_1.get(name)[2..].into()).unwrap().0;
+        let words = wire::parse(ENGINE.get(name)[2..].into()).unwrap().0;
         assert!(matches!(Answer::decode(words), Ok(Answer::Failed(read)) if read == error), "{name}");
         assert_eq!(Answer::Failed(error).encode(), words);
     }
     let operations = [AtomicOp::Add, AtomicOp::And, AtomicOp::Or, AtomicOp::Xor, AtomicOp::Swap];
-    for (code, atomic) in
-        ENGINE_1.words("operations").into_iter().zip(operations.map(|op| Atomic::U64(op(3))))
+    for (code, atomic) in ENGINE.words("operations").into_iter().zip(operations.map(|op| Atomic::U64(op(3))))
     {
         assert_eq!(wire::decode_atomic(code, 3, 0), Ok(atomic));
         assert_eq!(wire::encode_atomic(1, 2, atomic), [1, 2, code, 3, 0]);

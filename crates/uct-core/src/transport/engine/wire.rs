@@ -1,11 +1,11 @@
-//! The engine's records. A header is a few little-endian 64-bit words; the transport's version covers them.
+//! The engine's records. A header is a few little-endian 64-bit words; the greeting's version covers them.
 //!
 //! A request that is answered gets one [`REPLY`], in the order of asking.
 
 use ucs::racy::{Racy, RacyMut};
 
 use crate::transport::Grant;
-use crate::{Atomic, AtomicOp, Error, Result};
+use crate::{Atomic, AtomicOp, Error, Result, Rights};
 
 /// Tags below this are the ids of active messages.
 pub(super) const CONTROL: u16 = 256;
@@ -23,7 +23,7 @@ pub(super) const ATOMIC: u16 = 260;
 pub(super) const FETCH: u16 = 261;
 /// Answered with the first failure since the last one.
 pub(super) const SYNC: u16 = 262;
-/// Region. Answered with a grant, or none.
+/// Region. Answered with a grant or none, and then its [`Terms`].
 pub(super) const IMPORT: u16 = 263;
 /// Region. Undoes one grant.
 pub(super) const RELEASE: u16 = 264;
@@ -96,6 +96,29 @@ impl Answer {
             6 => Self::Failed(Error::RegionGone),
             _ => return Err(Error::Protocol("a reply has an unknown status")),
         })
+    }
+}
+
+/// What the owner of a region says of it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub(super) len: u64,
+    pub(super) rights: Rights,
+    /// The owner waits to have the memory back, so it is never cached.
+    pub(super) is_borrowed: bool,
+}
+
+impl Terms {
+    pub(super) const NONE: Self = Self { len: 0, rights: Rights::None, is_borrowed: false };
+
+    pub(super) fn encode(self) -> [u64; 3] {
+        [self.len, self.rights as u64, self.is_borrowed.into()]
+    }
+
+    pub(super) fn decode(record: Racy<'_>) -> Result<Self> {
+        let ([len, rights, is_borrowed], _) = parse(record)?;
+        let rights = Rights::decode(rights).ok_or(Error::Protocol("a region has unknown rights"))?;
+        Ok(Self { len, rights, is_borrowed: is_borrowed != 0 })
     }
 }
 

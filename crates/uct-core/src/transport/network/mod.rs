@@ -150,7 +150,17 @@ impl Network {
     /// Whether bytes that were written are still unacknowledged. Until then the kernel sends no keepalive probes, and
     /// only [`is_lost`](Self::is_lost) keeps the deadline.
     pub fn has_unacknowledged(socket: impl AsFd) -> bool {
-        tcp_options::has_unacknowledged(socket.as_fd())
+        Self::unacknowledged(socket) > 0
+    }
+
+    /// The number of those bytes.
+    pub fn unacknowledged(socket: impl AsFd) -> usize {
+        tcp_options::queued(socket.as_fd(), libc::TIOCOUTQ)
+    }
+
+    /// Whether something that was written has not even left.
+    pub fn has_unsent(socket: impl AsFd) -> bool {
+        tcp_options::queued(socket.as_fd(), libc::SIOCOUTQNSD as _) > 0
     }
 
     /// How often to ask [`is_lost`](Self::is_lost), to keep the [deadline](Self::failure_deadline).

@@ -24,11 +24,13 @@ pub(super) fn info(socket: BorrowedFd<'_>) -> io::Result<libc::tcp_info> {
     if status == 0 { Ok(info) } else { Err(io::Error::last_os_error()) }
 }
 
-pub(super) fn has_unacknowledged(socket: BorrowedFd<'_>) -> bool {
+/// The bytes in the send queue that `request` counts.
+pub(super) fn queued(socket: BorrowedFd<'_>, request: libc::Ioctl) -> usize {
+    assert!([libc::TIOCOUTQ, libc::SIOCOUTQNSD as _].contains(&request));
     let mut bytes: c_int = 0;
-    // SAFETY: the request writes one integer.
-    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
-    status == 0 && bytes > 0
+    // SAFETY: both requests write one integer.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), request, &mut bytes) };
+    if status == 0 { bytes.max(0) as usize } else { 0 }
 }
 
 /// Bounds the pause between retransmissions, and between probes of a full window. Needs Linux 6.15.

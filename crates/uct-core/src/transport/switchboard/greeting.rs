@@ -14,7 +14,7 @@ use crate::transport::Reader;
 
 pub(super) const MAGIC: [u8; 6] = *b"UCTSWB";
 /// Covers the greeting and the engine's records.
-pub(super) const VERSION: u16 = 1;
+pub(super) const VERSION: u16 = 2;
 
 /// Who an iface is, and the secret that lets a caller in. It is the part of an address that all transports share.
 #[derive(Clone, Copy, PartialEq, Eq)]

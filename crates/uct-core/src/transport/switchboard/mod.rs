@@ -10,6 +10,7 @@ mod tests;
 
 use std::collections::HashMap;
 use std::fmt;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,7 +22,7 @@ use greeting::{Greeting, MAGIC, VERSION};
 use pace::Pace;
 use poller::{Poller, Source};
 use rustix::event::epoll::EventFlags;
-use rustix::net::SocketAddrAny;
+use rustix::net::{SocketAddrAny, getpeername};
 use slab::Slab;
 use ucs::os::{PrivateFd, Process};
 
@@ -249,6 +250,12 @@ impl Switchboard {
         {
             self.peers.remove(&line.peer);
         }
+    }
+
+    /// The IP address and port at the other end of the socket of `ep`.
+    pub fn peer_name(&self, ep: Ep) -> Option<String> {
+        let State::Open { socket, .. } = &self.lines.get(ep.index())?.as_ref()?.state else { return None };
+        Some(SocketAddr::try_from(getpeername(socket).ok()??).ok()?.to_string())
     }
 
     fn ep_at(&self, index: usize) -> Option<Ep> {

@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 
 use super::greeting::Verdict;
 use super::{Identity, Signal, Switchboard};
-use crate::fixtures::GREETING_1;
+use crate::fixtures::GREETING;
 use crate::transport::Core;
 use crate::{Error, Result, Settings};
 
@@ -58,7 +58,7 @@ fn outcome_of(answer: &[u8]) -> Result<u64> {
     let route = SocketAddrUnix::new_abstract_name(name.as_bytes()).unwrap();
     let ep = board.connect(&mut core, identity(), vec![route.into()]).unwrap();
     let (mut socket, mut signals) = (listener.accept().unwrap().0, Vec::new());
-    assert_eq!(hear(&mut socket), GREETING_1.get("call"));
+    assert_eq!(hear(&mut socket), GREETING.get("call"));
     socket.write_all(answer).unwrap();
     board.poll(&mut core, &mut signals);
     match signals[..] {
@@ -68,38 +68,42 @@ fn outcome_of(answer: &[u8]) -> Result<u64> {
 }
 
 #[test]
-fn it_answers_as_in_version_1() {
-    let mut call = GREETING_1.get("call");
-    assert_eq!(answer_to(&call), GREETING_1.get("welcome"));
+fn it_answers_as_in_its_fixtures() {
+    let mut call = GREETING.get("call");
+    assert_eq!(answer_to(&call), GREETING.get("welcome"));
     call[16] ^= 1;
-    assert_eq!(answer_to(&call), GREETING_1.get("wrong secret"));
+    assert_eq!(answer_to(&call), GREETING.get("wrong secret"));
     for (name, verdict) in [
         ("crossed", Verdict::Crossed),
         ("too many endpoints", Verdict::TooManyEndpoints),
         ("too many files", Verdict::TooManyFiles),
     ] {
-        assert_eq!(board(Vec::new(), 3).refusal(verdict).as_bytes(), GREETING_1.get(name));
+        assert_eq!(board(Vec::new(), 3).refusal(verdict).as_bytes(), GREETING.get(name));
     }
 }
 
 #[test]
-fn it_calls_and_reads_answers_as_in_version_1() {
-    assert_eq!(outcome_of(&GREETING_1.get("welcome")), Ok(0x22));
-    assert_eq!(outcome_of(&GREETING_1.get("crossed")), Err(Error::WouldBlock));
+fn it_calls_and_reads_answers_as_in_its_fixtures() {
+    assert_eq!(outcome_of(&GREETING.get("welcome")), Ok(0x22));
+    assert_eq!(outcome_of(&GREETING.get("crossed")), Err(Error::WouldBlock));
     for (name, reason) in [
         ("wrong secret", "something else"),
         ("wrong version", "another version"),
         ("too many endpoints", "UCT_MAX_ENDPOINTS"),
         ("too many files", "RLIMIT_NOFILE"),
     ] {
-        assert!(outcome_of(&GREETING_1.get(name)).unwrap_err().to_string().contains(reason), "{name}");
+        assert!(outcome_of(&GREETING.get(name)).unwrap_err().to_string().contains(reason), "{name}");
     }
 }
 
 #[test]
-fn a_newer_version_is_refused_in_both_roles() {
-    let [mut call, mut welcome] = ["call", "welcome"].map(|name| GREETING_1.get(name));
-    (call[VERSION_AT], welcome[VERSION_AT]) = (2, 2);
-    assert_eq!(answer_to(&call), GREETING_1.get("wrong version"));
-    assert!(matches!(outcome_of(&welcome), Err(Error::Unreachable(why)) if why.contains("another version")));
+fn another_version_is_refused_in_both_roles() {
+    for version in [1, 3] {
+        let [mut call, mut welcome] = ["call", "welcome"].map(|name| GREETING.get(name));
+        (call[VERSION_AT], welcome[VERSION_AT]) = (version, version);
+        assert_eq!(answer_to(&call), GREETING.get("wrong version"));
+        assert!(
+            matches!(outcome_of(&welcome), Err(Error::Unreachable(why)) if why.contains("another version"))
+        );
+    }
 }

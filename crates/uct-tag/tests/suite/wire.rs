@@ -7,7 +7,7 @@ use uct::{AnyIface, Ep, Error, Iface, Rights, Settings, Tx};
 use uct_conformance::scaled;
 use uct_tag::{Event, Filter, Tagged};
 
-use crate::fixtures::TAG_1;
+use crate::fixtures::TAG;
 
 const TWELVE: &[u8] = b"twelve bytes";
 
@@ -41,7 +41,7 @@ impl Pair {
 
     fn greeted() -> Self {
         let mut pair = Self::new();
-        pair.hear(&TAG_1.get("hello"));
+        pair.hear(&TAG.get("hello"));
         assert!(matches!(pair.event(), Event::Connected(_)));
         pair
     }
@@ -70,7 +70,7 @@ impl Pair {
 
     #[track_caller]
     fn expect(&mut self, name: &str) {
-        assert_eq!(self.until(|pair| pair.said.pop_front()), TAG_1.get(name), "{name}");
+        assert_eq!(self.until(|pair| pair.said.pop_front()), TAG.get(name), "{name}");
     }
 
     #[track_caller]
@@ -94,17 +94,17 @@ impl Pair {
 }
 
 #[test]
-fn it_sends_as_in_version_1() {
+fn it_sends_as_in_its_fixtures() {
     let mut pair = Pair::greeted();
     // The third needs the credit.
     for _ in 0..2 {
         pair.send(b"hi");
         pair.expect("eager");
     }
-    pair.hear(&TAG_1.get("credit"));
+    pair.hear(&TAG.get("credit"));
     pair.send(TWELVE);
     pair.expect("our offer");
-    pair.hear(&TAG_1.get("their clear"));
+    pair.hear(&TAG.get("their clear"));
     pair.expect("data");
     assert!(matches!(pair.event(), Event::Sent(sent) if sent.result.is_ok()));
     pair.send(b"hi");
@@ -112,23 +112,23 @@ fn it_sends_as_in_version_1() {
 
     pair.send(&[0; 300]);
     let offer = pair.until(|pair| pair.said.pop_front());
-    assert!(offer.starts_with(&[&TAG_1.get("our offer, before its key")[..], b"UCTK"].concat()));
-    pair.hear(&TAG_1.get("their clear for a get"));
-    pair.hear(&TAG_1.get("their moved"));
+    assert!(offer.starts_with(&[&TAG.get("our offer, before its key")[..], b"UCTK"].concat()));
+    pair.hear(&TAG.get("their clear for a get"));
+    pair.hear(&TAG.get("their moved"));
     assert!(matches!(pair.event(), Event::Sent(sent) if sent.result.is_ok()));
 }
 
 #[test]
-fn it_receives_as_in_version_1() {
+fn it_receives_as_in_its_fixtures() {
     let mut pair = Pair::greeted();
-    assert_eq!(pair.receive(&[TAG_1.get("eager")]), b"hi");
+    assert_eq!(pair.receive(&[TAG.get("eager")]), b"hi");
     pair.expect("credit");
-    assert_eq!(pair.receive(&[TAG_1.get("their offer"), TAG_1.get("data")]), TWELVE);
+    assert_eq!(pair.receive(&[TAG.get("their offer"), TAG.get("data")]), TWELVE);
     pair.expect("our clear");
 
-    let region = pair.peer.domain().region(20, Rights::Read).unwrap();
-    region.write(8, TWELVE).unwrap();
-    assert_eq!(pair.receive(&[[TAG_1.get("their offer, before its key"), region.key()].concat()]), TWELVE);
+    let region = pair.peer.domain().region(12, Rights::Read).unwrap();
+    region.write(0, TWELVE).unwrap();
+    assert_eq!(pair.receive(&[[TAG.get("their offer, before its key"), region.key()].concat()]), TWELVE);
     pair.expect("our clear for a get");
     pair.expect("our moved");
 }
@@ -136,6 +136,6 @@ fn it_receives_as_in_version_1() {
 #[test]
 fn a_newer_version_is_refused_whatever_follows_it() {
     let mut pair = Pair::new();
-    pair.hear(b"\0UCTTAG\x02\0");
+    pair.hear(b"\0UCTTAG\x03\0");
     assert!(matches!(pair.event(), Event::Failed(_, Error::Unreachable(why)) if why.contains("version")));
 }
