@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use uct::{Iface, Rights, Tx};
+use uct::{Iface, Rights, Status, Tx};
 use uct_conformance::Test;
 
 use crate::os::{self, Hoard};
@@ -59,7 +59,8 @@ fn the_cache_gives_way_when_mappings_run_out<T: Shared>(t: &Test) {
             side.release(rkey).unwrap();
         }
         let hoard = side.first.then(|| Hoard::new(limit));
-        assert!(side.imported(ep, &last).unwrap().is_direct());
+        let rkey = side.imported(ep, &last).unwrap();
+        assert_eq!(side.get_short(rkey, 0, &mut [0], 0), Ok(Status::Done), "it went through the queue");
         drop(hoard);
         side.barrier();
     });
