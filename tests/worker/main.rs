@@ -3,6 +3,8 @@
 
 mod choice;
 mod costs;
+#[cfg(feature = "rc")]
+mod fallback;
 mod hosts;
 #[path = "../support/netns.rs"]
 mod netns;

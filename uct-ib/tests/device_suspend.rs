@@ -7,9 +7,11 @@ use uct_conformance::{Subject, case, numbered, pattern, scaled};
 use uct_core::settings::{Entry, NET_DEVICES};
 use uct_core::{AtomicOp, Ep, Error, Event, Iface, IfaceExt, Rights, Rkey, Settings, Transport, Tx};
 use uct_ib::Rc;
+use uct_ib::settings::IB_DEVICE_ATOMICS;
 
+/// Soft-RoCE is not atomic with the CPU, so no other test has it do atomics.
 fn settings() -> Settings {
-    NET_DEVICES.apply(Settings::default(), "lo").unwrap()
+    NET_DEVICES.apply(Settings::default(), "lo").unwrap().with(&IB_DEVICE_ATOMICS, true).unwrap()
 }
 
 fn subject() -> Subject {

@@ -26,13 +26,13 @@ const HEADERS: &[Header] = &[
         include: "infiniband/verbs.h",
         path: "uct-ib/src/verbs/sys.rs",
         items: &[
-            "ibv_(fork_init|(get|free)_device_list|(open|close)_device|query_(device|port|gid))",
+            "ibv_(fork_init|(get|free)_device_list|(open|close)_device|query_(device|port|gid|pkey))",
             "ibv_((alloc|dealloc)_pd|(reg|dereg)_mr|(create|destroy)_(comp_channel|cq|srq|qp))",
-            "ibv_(get_cq_event|ack_cq_events|modify_qp|is_fork_initialized)",
-            "ibv_(port_attr|access_flags|qp_attr_mask|send_flags|wc_flags)",
+            "ibv_(get_cq_event|ack_cq_events|modify_qp|is_fork_initialized|(get|ack)_async_event)",
+            "ibv_(port_attr|device_cap_flags|access_flags|qp_attr_mask|send_flags|wc_flags)",
             "IBV_LINK_LAYER_ETHERNET|ib_uverbs_query_port_flags",
         ],
-        opaque: &["ibv_ah", "ibv_mw", "ibv_mw_bind", "_ibv_device_ops"],
+        opaque: &["ibv_ah", "ibv_wq", "ibv_mw_bind", "_ibv_device_ops"],
         from_libc: &["pthread_cond_t", "pthread_mutex_t"],
     },
     Header {

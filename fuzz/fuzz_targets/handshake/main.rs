@@ -5,19 +5,14 @@
 
 mod listener;
 mod perftest;
-mod rc;
 #[path = "../../../crates/uct-tools/src/bin/uct-perftest/spec.rs"]
 #[allow(dead_code)]
 mod spec;
 mod switchboard;
-#[path = "../../../uct-ib/src/verbs/mod.rs"]
-#[allow(dead_code, unused_imports)]
-mod verbs;
 mod worker;
 
 // The included files look for these here.
 use uct::{Error, Result};
-use uct_ib::settings;
 
 /// Stands for what `uct-perftest` says only to processes that it has started itself.
 mod crowd {
@@ -26,12 +21,11 @@ mod crowd {
 
 type Part = (fn(&[u8]), fn() -> Vec<Vec<u8>>);
 
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 5] = [
     (switchboard::answer, switchboard::seeds),
     (switchboard::dial, switchboard::seeds),
     (worker::play, worker::seeds),
     (listener::play, listener::seeds),
-    (rc::play, rc::seeds),
     (perftest::play, perftest::seeds),
 ];
 

@@ -4,7 +4,7 @@ use uct_core::{Device, Settings, Transport};
 
 use crate::rcache::probe_monitor;
 use crate::settings::RCACHE_MONITOR;
-use crate::verbs::Port;
+use crate::verbs::{Pd, Port, windows_work};
 
 /// Every port, with the default one first, and what was chosen for each.
 pub(crate) fn devices<T: Transport>(settings: &Settings) -> Vec<Device> {
@@ -13,6 +13,10 @@ pub(crate) fn devices<T: Transport>(settings: &Settings) -> Vec<Device> {
             let mut device = Device::probe::<T>(&name, settings);
             device.details.push(("default", if index == 0 { "yes" } else { "no" }.to_owned()));
             device.details.extend(port.details());
+            let windows = Pd::open(&port).and_then(|pd| windows_work(&pd));
+            device
+                .details
+                .extend(windows.map(|work| ("memory windows", if work { "yes" } else { "no" }.to_owned())));
             device.details.push(("unmap monitor", monitor(settings)));
             device
         }

@@ -8,8 +8,8 @@ use uct_core::transport::{Block, Owner, Registrations};
 use uct_core::{Buffer, Domain, Error, Region, Rights, SetupError};
 
 use super::VerbsDomain;
-use super::pinner::rkey;
 use crate::rcache::{Access, Request};
+use crate::verbs::MAX_WINDOW;
 
 impl Domain for VerbsDomain {
     fn buffer(&self, len: usize) -> Result<Buffer, SetupError> {
@@ -37,47 +37,56 @@ impl Domain for VerbsDomain {
     }
 
     fn register(&self, region: &Region) -> Result<(), SetupError> {
-        let (block, access) = (Block::of(region), access_to(Block::of(region)));
-        if region.is_empty() || self.attached(block.registrations(), access).is_some() {
+        let block = Block::of(region);
+        if !self.budget.process.is_current() {
+            return Err(SetupError::new("register a region", Error::Forked));
+        } else if region.is_empty() || self.is_offered(block) {
             return Ok(());
         }
-        // SAFETY: a block's memory allows what its rights say, and it drops the guard before that memory goes.
-        let request = unsafe {
-            let request = Request::new(block.memory().bytes().as_non_null(), access);
-            // A slice that is exposed again and again is worth keeping, if something else vouches for it.
-            if block.is_borrowed() && block.rights() == Rights::Read { request } else { request.owned() }
+        let is_writable = block.memory().bytes_mut().is_some();
+        let outcome = match block.rights() {
+            Rights::None if is_writable => self.pin_block(block, Access::LOCAL_WRITE),
+            Rights::None => self.pin_block(block, Access::empty()),
+            _ => self.prepare_grants(block).map(|by_windows| self.offer(block, by_windows)),
         };
-        match self.cache.get(request) {
-            Ok(guard) => self.attach(block.registrations(), access, guard),
-            Err(error @ Error::Forked) => return Err(SetupError::new("register a region", error)),
-            Err(error) => {
-                tracing::warn!(len = region.len(), %error, "a region is not pinned, and will be copied")
-            }
+        if let Err(error) = outcome {
+            tracing::warn!(len = region.len(), %error, "a region is not pinned, and will be copied");
         }
         Ok(())
     }
 
     fn expect_loans(&self, memory: &Owner<'_>, for_peers: bool) {
-        let access = if for_peers { Access::REMOTE_READ } else { Access::LOCAL_WRITE };
-        // What cannot be kept is registered for each loan, or copied.
-        self.keep(memory, access);
+        // What cannot be kept is registered for each loan, or copied. So is all that peers read without a window.
+        if !for_peers || self.pinner().has_windows {
+            self.keep(memory, Access::LOCAL_WRITE);
+        }
     }
 }
 
 impl VerbsDomain {
-    /// The key with which peers reach `block` at its own addresses, with its rights. Resuming changes it.
-    pub(crate) fn remote_key(&self, block: &Block) -> Option<u32> {
-        self.attached(block.registrations(), Access::REMOTE_READ).and_then(rkey)
+    /// Pins `block` if it can have windows, and returns whether it can. If not, its grants will pin it.
+    fn prepare_grants(&self, block: &Block) -> Result<bool, Error> {
+        if !self.pinner().has_windows || block.memory().bytes().len() > MAX_WINDOW {
+            return Ok(false);
+        }
+        match self.pin_block(block, Access::LOCAL_WRITE) {
+            Err(Error::Os { errno: libc::EFAULT, .. }) if block.memory().bytes_mut().is_none() => Ok(false),
+            pinned => pinned.map(|()| true),
+        }
     }
-}
 
-fn access_to(block: &Block) -> Access {
-    let writable = block.memory().bytes_mut().is_some();
-    let local = if writable { Access::LOCAL_WRITE } else { Access::empty() };
-    match block.rights() {
-        Rights::ReadWrite => local | Access::REMOTE_READ | Access::REMOTE_WRITE,
-        Rights::Read => local | Access::REMOTE_READ,
-        _ => local,
+    /// Keeps all of `block` registered with `access`, which has no remote right.
+    fn pin_block(&self, block: &Block, access: Access) -> Result<(), Error> {
+        if self.attached(block.registrations(), access).is_none() {
+            // SAFETY: peers get no access, and a block drops the guard before its memory goes.
+            let request = unsafe {
+                let request = Request::new(block.memory().bytes().as_non_null(), access);
+                // A slice that is exposed again and again is worth keeping, if something else vouches for it.
+                if block.is_borrowed() && block.rights() != Rights::None { request } else { request.owned() }
+            };
+            self.attach(block.registrations(), access, self.cache.get(request)?);
+        }
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ mod attached;
 mod budget;
 mod controls;
 mod discovery;
+mod exposure;
 mod memory;
 mod pin;
 mod pinner;
@@ -11,6 +12,7 @@ mod pinner;
 use std::sync::Arc;
 
 pub(crate) use discovery::devices;
+pub(crate) use exposure::Exposure;
 pub(crate) use pin::Pin;
 use uct_core::transport::PrivateDomain;
 use uct_core::{Result, Settings, SetupError};
@@ -18,7 +20,10 @@ use uct_core::{Result, Settings, SetupError};
 use self::budget::SharedBudget;
 use self::pinner::Pinner;
 use crate::rcache::Cache;
-use crate::verbs::{Pd, Port};
+use crate::verbs::{Pd, Port, windows_work};
+
+/// How much to evict before trying again to make a queue.
+const EVICTION_STEP: usize = 64 << 10;
 
 /// The memory domain of one iface.
 #[derive(Debug)]
@@ -36,8 +41,9 @@ impl VerbsDomain {
     pub(crate) fn open(device: Option<&str>, settings: &Settings) -> Result<Arc<Self>, SetupError> {
         let port = Port::choose(device, settings)?;
         let failed = |error| SetupError::new(format!("open {}", port.name), error);
-        let pinner = Pinner::new(Pd::open(&port).map_err(failed)?, port.atomics);
-        let budget = SharedBudget::of_this_process(settings);
+        let (pd, budget) = (Pd::open(&port).map_err(failed)?, SharedBudget::of_this_process(settings));
+        let has_windows = budget.budget.evicting(EVICTION_STEP, || windows_work(&pd)).map_err(failed)?;
+        let pinner = Pinner::new(pd, has_windows, port.atomic_access());
         let cache = Cache::new([pinner], &budget.budget, settings).map_err(failed)?;
         Ok(Arc::new(Self {
             id: ucs::os::random_id(),
@@ -50,6 +56,16 @@ impl VerbsDomain {
 
     pub(crate) fn port(&self) -> &Port {
         &self.port
+    }
+
+    /// The most bytes that the process may pin.
+    pub(crate) fn max_pinned(&self) -> usize {
+        self.budget.budget.max_bytes()
+    }
+
+    /// Makes a queue, which most devices pin. If memory is short, it evicts and tries again.
+    pub(crate) fn make_queue<T>(&self, make: impl FnMut() -> Result<T>) -> Result<T> {
+        self.budget.budget.evicting(EVICTION_STEP, make)
     }
 
     /// The protection domain, unless it is suspended.

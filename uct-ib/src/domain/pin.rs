@@ -43,7 +43,7 @@ impl VerbsDomain {
         self.cache.get(unsafe { Request::new(piece.bytes, access) }).and_then(Pin::holding)
     }
 
-    /// The registration of all of `owner` with `access`, which is not remote write.
+    /// The registration of all of `owner` with `access`, which has no remote right.
     #[inline]
     pub(super) fn keep<'a>(&self, owner: &Owner<'a>, access: Access) -> Option<&'a Guard<Pinner>> {
         self.attached(owner.registrations, access).or_else(|| self.adopt(owner, access))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use uct_core::transport::{Core, Driver, Engine, Handler, Host, Link, Network, Signal, Switchboard};
 use uct_core::{Attributes, Ep, Error, Features, Result, Settings, SetupError};
@@ -11,15 +11,14 @@ use uct_core::{Attributes, Ep, Error, Features, Result, Settings, SetupError};
 use super::inbox::{Inbox, Inlet};
 use super::outbox::Outbox;
 use super::pairing::Pairing;
-use super::side_channel::{Frame, SideChannel};
+use super::side_channel::{Frame, Refusal, SideChannel};
+use super::slots::SLOT_LEN;
 use crate::domain::VerbsDomain;
-use crate::settings::{RC_RECEIVE_BUFFERS, RC_SEND_BUFFERS};
-use crate::verbs::Atomics;
+use crate::settings::{RC_MAX_RECEIVE_BUFFERS, RC_RECEIVE_BUFFERS, RC_SEND_BUFFERS};
+use crate::verbs::{Atomics, Failure};
 
 /// The most work that the device holds for all endpoints together.
 const MAX_WORK: usize = 4096;
-/// How long dropping an iface waits for the peers' devices to acknowledge its last messages.
-const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 struct Peer {
@@ -47,7 +46,8 @@ pub struct Adapter {
     address: Vec<u8>,
     max_work: usize,
     suspending: bool,
-    linger_until: Option<Instant>,
+    /// Why the device or its queues are of no use until they are made again.
+    failure: Option<Error>,
     pub(super) domain: Arc<VerbsDomain>,
 }
 
@@ -56,9 +56,13 @@ impl Adapter {
         let domain = VerbsDomain::open(device, settings)?;
         let port = domain.port();
         let failed = |error| SetupError::new(format!("open rc on {}", port.name), error);
-        let buffers = settings.get(&RC_RECEIVE_BUFFERS).0.min(port.max_srq_wr / 2).min(port.max_cqe / 4);
+        let most = (port.max_srq_wr / 2).min(port.max_cqe / 4);
+        let buffers = settings.get(&RC_RECEIVE_BUFFERS).0.min(most);
+        // Queue pairs and the user's memory must be pinned too.
+        let max_buffers =
+            settings.get(&RC_MAX_RECEIVE_BUFFERS).0.min(most).min(domain.max_pinned() / 2 / SLOT_LEN);
         let max_work = MAX_WORK.min(port.max_cqe / 2);
-        let inbox = Inbox::new(&domain, buffers).map_err(failed)?;
+        let inbox = Inbox::new(&domain, buffers, max_buffers).map_err(failed)?;
         let outbox =
             Outbox::new(domain.clone(), max_work, settings.get(&RC_SEND_BUFFERS).0).map_err(failed)?;
         let (network, listeners) = Network::listen(None, settings)?;
@@ -66,9 +70,9 @@ impl Adapter {
 
         let features = Features::INTER_PROCESS | Features::INTER_HOST | Features::ONE_SIDED_RMA;
         let atomics = match port.atomics {
-            Atomics::None => Features::CPU_ATOMICS,
-            Atomics::Device => Features::DEVICE_ATOMICS,
+            _ if !port.serves_atomics => Features::CPU_ATOMICS,
             Atomics::Global => Features::DEVICE_ATOMICS | Features::CPU_ATOMICS,
+            _ => Features::DEVICE_ATOMICS,
         };
         let mut attributes =
             Attributes::new(Outbox::NAME, &*port.name, features | atomics, Outbox::MAX_MESSAGE);
@@ -85,7 +89,7 @@ impl Adapter {
             network,
             max_work,
             suspending: false,
-            linger_until: None,
+            failure: None,
             domain: domain.clone(),
         };
         adapter.start().map_err(failed)?;
@@ -93,8 +97,9 @@ impl Adapter {
     }
 
     fn start(&mut self) -> Result<()> {
-        let cq = self.inbox.start(&self.domain, self.max_work)?;
-        self.board.watch(&*cq)
+        self.inbox.start(&self.domain, self.max_work)?;
+        let mut fds = self.inbox.device.iter().flat_map(|device| [device.cq.as_fd(), device.pd.as_fd()]);
+        fds.try_for_each(|fd| self.board.watch(fd))
     }
 
     pub(super) fn suspend(&mut self, core: &mut Core<Outbox>) -> Result<()> {
@@ -108,10 +113,12 @@ impl Adapter {
     }
 
     fn release(&mut self, outbox: &mut Outbox) -> Result<()> {
-        self.inbox.device.iter().for_each(|device| self.board.unwatch(&*device.cq));
+        let fds = self.inbox.device.iter().flat_map(|device| [device.cq.as_fd(), device.pd.as_fd()]);
+        fds.for_each(|fd| self.board.unwatch(fd));
         self.inbox.stop();
         outbox.slots.unpin();
-        outbox.epoch = outbox.epoch.wrapping_add(1);
+        outbox.spare_windows.clear();
+        self.failure = None;
         if self.domain.pd().is_some() { self.domain.suspend() } else { Ok(()) }
     }
 
@@ -137,20 +144,25 @@ impl Adapter {
     }
 
     fn advance(&mut self, core: &mut Core<Outbox>, index: usize) {
-        let (Some(peer), Some(Some(inlet))) = (self.peers.get_mut(&index), self.inbox.inlets.get(index))
-        else {
+        // The last records of one with a fault are in the completion queue by the time that it is ended.
+        if !matches!(self.inbox.inlets.get(index), Some(Some(Inlet { fault: None, .. }))) {
+            return;
+        }
+        let is_usable = self.failure.map_or_else(|| self.give_credits(&mut core.link, index), Err);
+        let (Some(peer), Some(inlet)) = (self.peers.get_mut(&index), &mut self.inbox.inlets[index]) else {
             return;
         };
-        if inlet.fault.is_some() {
-            // Its last records are in the completion queue by the time that it is ended.
-            return;
-        }
         let device = self.inbox.device.as_ref().filter(|_| !self.suspending);
-        if let Err(error) = peer.pairing.advance(&mut core.link, index, device, inlet.received) {
+        if let Err(error) =
+            is_usable.and_then(|()| peer.pairing.advance(&mut core.link, index, device, inlet.received))
+        {
             tracing::warn!(%error, "an rc connection could not be set up");
-            peer.pairing.side.say(Frame::Refusal);
+            peer.pairing.side.say(Frame::Refusal(Refusal::of(error)));
             core.end(peer.ep, Err(error));
+            // So that the step which failed is not taken again.
+            inlet.fault = Some(error);
         }
+        inlet.is_probing = peer.pairing.is_probing();
         let qp_number = core.link.outlets[index].queue.qp.as_ref().map(|qp| qp.number());
         if let Some(old) = std::mem::replace(&mut peer.qp_number, qp_number) {
             self.inbox.by_qp.remove(&old);
@@ -158,11 +170,41 @@ impl Adapter {
         self.inbox.by_qp.extend(qp_number.map(|number| (number, index)));
         self.board.want(peer.ep, true, !peer.pairing.side.flush());
         self.suspects.insert(index);
-        if peer.pairing.is_draining() {
+        if peer.pairing.awaits_completions() {
             self.busy.insert(index);
         }
         if let Some(process) = peer.process.take_if(|_| peer.pairing.has_been_up()) {
             core.establish(peer.ep, process, index);
+        }
+    }
+
+    /// Makes room for the records of a new peer, unless the iface is suspending.
+    fn give_credits(&mut self, outbox: &mut Outbox, index: usize) -> Result<()> {
+        if outbox.outlets[index].their_credits == 0 && !self.suspending {
+            outbox.outlets[index].their_credits = self.inbox.promise(&self.domain)?;
+        }
+        Ok(())
+    }
+
+    fn read_events(&mut self) {
+        self.inbox.device.iter().for_each(|device| device.pd.read_events());
+        self.act_on_events();
+    }
+
+    /// Destroying a queue pair reads events too, and leaves them for this.
+    fn act_on_events(&mut self) {
+        for failure in self.inbox.device.as_ref().map(|device| device.pd.take_failures()).unwrap_or_default()
+        {
+            match failure {
+                Failure::QueuePair { number, error } => {
+                    let index = self.inbox.by_qp.get(&number).copied();
+                    index.into_iter().for_each(|index| self.inbox.note_cause(index, error));
+                }
+                Failure::Device(error) => {
+                    self.failure = Some(error);
+                    self.peers.keys().for_each(|&index| self.inbox.note_cause(index, error));
+                }
+            }
         }
     }
 
@@ -181,12 +223,14 @@ impl Adapter {
                 Signal::Died(ep) => self.mourn(ep),
                 Signal::Device => {
                     self.inbox.device.iter().for_each(|device| device.cq.clear_events());
+                    self.inbox.device.iter().for_each(|device| device.pd.read_events());
                     work -= 1;
                 }
                 _ => {}
             }
         }
         self.signals = signals;
+        self.act_on_events();
         if Instant::now() >= self.next_check {
             self.check_suspects();
         }
@@ -212,7 +256,7 @@ impl Adapter {
             self.inbox.inlets.resize_with(index + 1, || None);
         }
         self.inbox.inlets[index] =
-            Some(Inlet { ep, received: 0, backlog: [].into(), held: true, fault: None });
+            Some(Inlet { ep, received: 0, backlog: [].into(), held: true, is_probing: false, fault: None });
         self.peers.insert(index, Peer { ep, pairing, process: Some(process), qp_number: None });
         self.advance(core, index);
     }
@@ -248,6 +292,10 @@ impl Adapter {
             work += self.inbox.inlets[index].as_mut().map_or(0, |inlet| inlet.catch_up(host));
             self.busy.remove(&index);
             self.advance(host.core, index);
+            if matches!(self.inbox.inlets[index], Some(Inlet { fault: Some(Error::PeerDied), .. })) {
+                // Flushed work and a hang-up also follow when our own device has ended the connection.
+                self.read_events();
+            }
             let (Some(inlet), Some(peer)) = (&self.inbox.inlets[index], self.peers.get_mut(&index)) else {
                 continue;
             };
@@ -260,7 +308,13 @@ impl Adapter {
                     match fault {
                         _ if peer.pairing.goodbye == Some(inlet.received) => host.core.end(inlet.ep, Ok(())),
                         Error::PeerDied => host.core.hang_up(inlet.ep),
-                        fault => host.core.end(inlet.ep, Err(fault)),
+                        fault => {
+                            if peer.pairing.is_probing() {
+                                peer.pairing.side.say(Frame::Refusal(Refusal::of(fault)));
+                                peer.pairing.side.flush();
+                            }
+                            host.core.end(inlet.ep, Err(fault));
+                        }
                     }
                     work += 1;
                 }
@@ -268,23 +322,6 @@ impl Adapter {
             }
         }
         work
-    }
-
-    /// Says goodbye if the peer's device acknowledges all that was sent in time.
-    fn take_leave(&mut self, outbox: &mut Outbox, index: usize, side: &mut SideChannel) {
-        let deadline = *self.linger_until.get_or_insert_with(|| Instant::now() + LINGER);
-        while !outbox.drain(index) {
-            self.inbox.poll_sends(outbox);
-            outbox.post();
-            if Instant::now() > deadline
-                || self.inbox.inlets[index].as_ref().is_none_or(|it| it.fault.is_some())
-            {
-                return;
-            }
-            std::thread::yield_now();
-        }
-        side.say(Frame::Goodbye { sends: outbox.outlets[index].sends });
-        side.flush();
     }
 }
 
@@ -323,11 +360,30 @@ impl Driver for Adapter {
         }
     }
 
+    /// It counts work that the peer's device has not acknowledged, and then the bytes of the goodbye.
+    fn undelivered(&mut self, outbox: &mut Outbox, ep: Ep) -> usize {
+        let index = ep.index();
+        let Some(Peer { pairing: Pairing { side, .. }, .. }) = self.peers.get_mut(&index) else { return 0 };
+        outbox.outlets[index].is_leaving = true;
+        if !outbox.drain(index) {
+            return outbox.outlets[index].queue.len();
+        }
+        if std::mem::take(&mut outbox.outlets[index].says_goodbye) {
+            side.say(Frame::Goodbye { sends: outbox.outlets[index].sends });
+        }
+        side.flush();
+        side.unsent()
+    }
+
+    fn peer_name(&self, ep: Ep) -> Option<String> {
+        self.board.peer_name(ep)
+    }
+
     fn detach(&mut self, outbox: &mut Outbox, ep: Ep, _conn: Option<usize>) {
         let index = ep.index();
-        if let Some(mut peer) = self.peers.remove(&index) {
-            if outbox.outlets[index].says_goodbye {
-                self.take_leave(outbox, index, &mut peer.pairing.side);
+        if let Some(peer) = self.peers.remove(&index) {
+            if let credits @ 1.. = outbox.outlets[index].their_credits {
+                self.inbox.promised.remove(credits);
             }
             outbox.remove(index);
             peer.qp_number.and_then(|number| self.inbox.by_qp.remove(&number));
@@ -339,6 +395,7 @@ impl Driver for Adapter {
     }
 
     fn arm(&mut self, core: &mut Core<Outbox>) -> bool {
+        self.act_on_events();
         let has_work = |&index: &usize| {
             let inlet = self.inbox.inlets[index].as_ref();
             inlet.is_some_and(|inlet| inlet.fault.is_some() || (!inlet.held && !inlet.backlog.is_empty()))

@@ -7,19 +7,24 @@ use std::sync::Arc;
 use uct_core::transport::{Handler, Host, Link};
 use uct_core::{Ep, Error, Result};
 
-use super::outbox::{CREDITS, CREDITS_ONLY, Outbox};
+use super::credits::Promised;
+use super::outbox::{CREDITS_ONLY, Outbox};
 use super::send_queue::{End, SEND, immediate};
-use super::slots::{SLOT_LEN, Slots};
+use super::slots::{PER_CHUNK, SLOT_LEN, Slots};
 use crate::domain::VerbsDomain;
-use crate::verbs::{Cq, Srq, sys};
+use crate::verbs::{Cq, Pd, Srq, completion_error, sys};
 
 const POLL_AT_ONCE: usize = 32;
+const NO_PATH: Error = Error::Unreachable(
+    "no RDMA packet gets through to it (IBV_WC_RETRY_EXC_ERR); check subnets, partitions and firewalls",
+);
 
 /// The queues that an iface has unless it is suspended.
 #[derive(Debug)]
 pub(super) struct Device {
     pub(super) cq: Arc<Cq>,
     pub(super) srq: Arc<Srq>,
+    pub(super) pd: Arc<Pd>,
 }
 
 /// What has come from one peer.
@@ -30,6 +35,8 @@ pub(super) struct Inlet {
     /// Records that the engine did not take at once. They are copied, so that they hold no receive buffer.
     pub(super) backlog: VecDeque<(u16, Vec<u8>)>,
     pub(super) held: bool,
+    /// No packet of this queue pair has been acknowledged yet.
+    pub(super) is_probing: bool,
     /// Why its queue pair has stopped working.
     pub(super) fault: Option<Error>,
 }
@@ -38,6 +45,9 @@ pub(super) struct Inbox {
     // Declared before the slots, which the receive queue uses. Queue pairs hold it too, and end earlier.
     pub(super) device: Option<Device>,
     slots: Slots,
+    max_slots: usize,
+    pub(super) promised: Promised,
+    has_warned: bool,
     /// By the index of the endpoint, and the index by the number of its queue pair.
     pub(super) inlets: Vec<Option<Inlet>>,
     pub(super) by_qp: HashMap<u32, usize>,
@@ -51,14 +61,17 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub(super) fn new(domain: &VerbsDomain, buffers: usize) -> Result<Self> {
+    pub(super) fn new(domain: &VerbsDomain, buffers: usize, max_buffers: usize) -> Result<Self> {
         let mut slots = Slots::default();
         while slots.len() < buffers {
             slots.grow(domain)?;
         }
         Ok(Self {
             device: None,
+            max_slots: slots.len().max(max_buffers / PER_CHUNK * PER_CHUNK),
             slots,
+            promised: Promised::default(),
+            has_warned: false,
             inlets: Vec::new(),
             by_qp: HashMap::new(),
             completions: [sys::ibv_wc::default(); POLL_AT_ONCE],
@@ -70,11 +83,34 @@ impl Inbox {
     }
 
     /// Makes the queues, with room for the completions of `sends` pieces of work.
-    pub(super) fn start(&mut self, domain: &VerbsDomain, sends: usize) -> Result<Arc<Cq>> {
+    pub(super) fn start(&mut self, domain: &VerbsDomain, sends: usize) -> Result<()> {
         let pd = domain.pd().ok_or(Error::WouldBlock)?;
-        let (cq, srq) = (Cq::new(&pd, sends + self.slots.len())?, Srq::new(&pd, self.slots.len())?);
-        self.device = Some(Device { cq: cq.clone(), srq });
-        self.repost().map(|()| cq)
+        let cq = domain.make_queue(|| Cq::new(&pd, sends + self.max_slots))?;
+        let srq = domain.make_queue(|| Srq::new(&pd, self.max_slots))?;
+        self.device = Some(Device { cq, srq, pd });
+        self.repost()
+    }
+
+    /// Adds buffers for another peer, and returns its credits.
+    pub(super) fn promise(&mut self, domain: &VerbsDomain) -> Result<usize> {
+        let (mut credits, mut refusal) = (self.promised.credits_within(self.max_slots), None);
+        while self.slots.len() < self.promised.with(credits).min(self.max_slots) && refusal.is_none() {
+            refusal = self.slots.grow(domain).err();
+        }
+        self.repost()?;
+        if refusal.is_some() {
+            credits = self.promised.credits_within(self.slots.len());
+        }
+        if self.promised.with(credits) > self.slots.len() && !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(
+                buffers = self.slots.len(),
+                ?refusal,
+                "rc's peers share receive buffers, and may have to send again; \
+                 raise UCT_RC_MAX_RECEIVE_BUFFERS, or the limit on pinned memory"
+            );
+        }
+        self.promised.add(credits);
+        Ok(credits)
     }
 
     pub(super) fn pin(&mut self, domain: &VerbsDomain) -> Result<()> {
@@ -127,7 +163,12 @@ impl Inbox {
     ) -> Result<(usize, bool)> {
         let is_fresh = self.next == self.polled;
         if !self.refill(&mut host.core.link)? {
-            return Ok((0, true));
+            // A handler's panic may have left some.
+            return if self.slots.free.is_empty() {
+                Ok((0, true))
+            } else {
+                self.repost().map(|()| (0, true))
+            };
         }
         let work = self.polled - self.next;
         while let Some(&completion) = self.completions[..self.polled].get(self.next) {
@@ -145,32 +186,29 @@ impl Inbox {
         Ok((work, is_fresh && self.polled < POLL_AT_ONCE))
     }
 
-    /// Acts on completed sends alone, for an iface that is being dropped.
-    pub(super) fn poll_sends(&mut self, outbox: &mut Outbox) {
-        while self.refill(outbox) == Ok(true) {
-            let completion = self.completions[self.next];
-            self.next += 1;
-            if let Some(&index) = self.by_qp.get(&completion.qp_num)
-                && self.succeeded(index, &completion)
-                && completion.wr_id & SEND != 0
-            {
-                outbox.outlets[index].queue.complete(completion.wr_id);
-                while outbox.retire(index).is_some() {}
-            }
+    #[inline]
+    fn succeeded(&mut self, index: usize, done: &sys::ibv_wc) -> bool {
+        if done.status != sys::IBV_WC_SUCCESS {
+            self.note_failure(index, done);
         }
+        done.status == sys::IBV_WC_SUCCESS
     }
 
-    fn succeeded(&mut self, index: usize, completion: &sys::ibv_wc) -> bool {
-        let fault = match completion.status {
-            sys::IBV_WC_SUCCESS => return true,
-            sys::IBV_WC_RETRY_EXC_ERR | sys::IBV_WC_WR_FLUSH_ERR => Error::PeerDied,
-            sys::IBV_WC_REM_ACCESS_ERR => {
-                Error::Protocol("its device refused access to a region that it granted")
-            }
-            _ => Error::Protocol("its queue pair and ours disagree"),
-        };
-        self.note_fault(index, fault);
-        false
+    #[cold]
+    fn note_failure(&mut self, index: usize, &sys::ibv_wc { status, vendor_err, .. }: &sys::ibv_wc) {
+        let Some(inlet) = self.inlets[index].as_ref().filter(|inlet| inlet.fault.is_none()) else { return };
+        let is_unreached = inlet.is_probing && status == sys::IBV_WC_RETRY_EXC_ERR;
+        let error = if is_unreached { NO_PATH } else { completion_error(status) };
+        tracing::warn!(ep = index, status, vendor_err, %error, "a work request failed");
+        self.note_fault(index, error);
+    }
+
+    /// As [`note_fault`](Self::note_fault), for the cause of what may so far have looked like the peer's death.
+    pub(super) fn note_cause(&mut self, index: usize, cause: Error) {
+        match &mut self.inlets[index] {
+            Some(Inlet { fault: Some(fault @ Error::PeerDied), .. }) => *fault = cause,
+            _ => self.note_fault(index, cause),
+        }
     }
 
     pub(super) fn note_fault(&mut self, index: usize, fault: Error) {
@@ -199,7 +237,9 @@ impl Inbox {
         let tag = immediate as u16;
         inlet.received += 1;
         outlet.credits += (immediate >> 16) as usize;
-        if outlet.credits > CREDITS || (tag != CREDITS_ONLY && inlet.backlog.len() == CREDITS) {
+        if outlet.credits > outlet.our_credits
+            || (tag != CREDITS_ONLY && inlet.backlog.len() >= outlet.their_credits)
+        {
             outlet.credits = 0;
             host.core.end(inlet.ep, Err(Error::Protocol("it does not keep to its credits")));
         } else if tag == CREDITS_ONLY {

@@ -1,6 +1,8 @@
 //! The `rc` transport: a reliable connected queue pair to each peer, set up over TCP.
 
+mod credits;
 mod driver;
+mod grants;
 mod inbox;
 mod outbox;
 mod pairing;
@@ -20,8 +22,8 @@ use crate::domain::VerbsDomain;
 uct_core::engine_iface! {
     /// The `rc` transport: InfiniBand and RoCE through verbs.
     ///
-    /// The device does puts, gets, and 64-bit add and compare-swap on registered regions. Memory that cannot be
-    /// pinned is copied through the message queue.
+    /// The device does puts and gets on registered regions, and 64-bit add and compare-swap if it is atomic with the
+    /// CPU. Memory that cannot be pinned is copied through the message queue.
     ///
     /// ```no_run
     /// use uct_core::{IfaceExt, Settings, Transport};

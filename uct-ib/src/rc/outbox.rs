@@ -1,45 +1,50 @@
 //! The sending half.
 //!
 //! A record is one send, whose immediate data holds its tag and the credits that it returns. A peer may have
-//! [`CREDITS`] records undelivered, which bounds what a paused endpoint holds.
+//! as many records undelivered as it was given [credits](super::credits), which bounds what a paused endpoint holds.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use ucs::racy::RacyMut;
 use uct_core::transport::{Block, Grant, Link, Reach};
-use uct_core::{Completion, Error, Result, Rights};
+use uct_core::{Completion, Error, Result};
 
+use super::grants::{Binder, Grants};
 use super::send_queue::{DEPTH, End, SendQueue, Shared, Verb, Work};
 use super::slots::{Segment, Slots};
-use super::window::{Granted, RemoteRegion};
+use super::window::RemoteRegion;
 use crate::domain::VerbsDomain;
-use crate::verbs::Atomics;
+use crate::verbs::Mw;
 
-pub(super) const CREDITS: usize = 32;
 /// The tag of a send that only returns credits, and needs none.
 pub(super) const CREDITS_ONLY: u16 = u16::MAX;
 
 /// The way to one peer.
 #[derive(Debug, Default)]
 pub(super) struct Outlet {
+    // Declared first, since a queue pair cannot be destroyed while it has windows.
+    grants: Grants,
     pub(super) queue: SendQueue,
     /// The queue pair is connected, and neither side is suspending.
     pub(super) is_up: bool,
     pub(super) credits: usize,
     pub(super) credits_owed: usize,
+    /// The credits that each side has while none is in use. Zero until they are given.
+    pub(super) our_credits: usize,
+    pub(super) their_credits: usize,
     /// Sends on this queue pair, or an earlier one, so that the peer can tell when it has them all.
     pub(super) sends: u64,
     /// A post failed.
     pub(super) failure: Option<Error>,
     /// All that was refused since it last had room needed a credit.
     needs_credit: Option<bool>,
-    /// Our regions that the peer may have open.
-    pub(super) granted: HashMap<Grant, Weak<Block>>,
-    /// The keys that the peer's regions have had since it was suspended.
+    /// The keys that the peer's regions have had since the last suspension.
     pub(super) new_keys: HashMap<Grant, u32>,
     /// The iface is being dropped, and nothing was left unfinished.
     pub(super) says_goodbye: bool,
+    /// The iface is being dropped, so nothing more is added to what it waits for.
+    pub(super) is_leaving: bool,
     listed: bool,
 }
 
@@ -58,8 +63,7 @@ pub struct Outbox {
     unposted: Vec<usize>,
     pub(super) failed: Vec<usize>,
     corked: bool,
-    /// Counts suspensions, which change every key.
-    pub(super) epoch: u32,
+    pub(super) spare_windows: Vec<Mw>,
     pub(super) domain: Arc<VerbsDomain>,
 }
 
@@ -77,7 +81,7 @@ impl Outbox {
             unposted: Vec::new(),
             failed: Vec::new(),
             corked: false,
-            epoch: 0,
+            spare_windows: Vec::new(),
             domain,
         })
     }
@@ -86,13 +90,30 @@ impl Outbox {
         if self.outlets.len() <= index {
             self.outlets.resize_with(index + 1, Outlet::default);
         }
-        self.outlets[index] = Outlet { credits: CREDITS, ..Outlet::default() };
+        self.outlets[index] = Outlet::default();
     }
 
     pub(super) fn remove(&mut self, index: usize) {
         while self.abandon(&mut { index }, Error::Closed).is_some() {}
         self.outlets[index] = Outlet::default();
         self.unposted.retain(|&other| other != index);
+    }
+
+    /// Destroys the queue pair of an endpoint that goes on, and has no work left but upkeep.
+    pub(super) fn disconnect(&mut self, index: usize) {
+        self.room_when_empty += self.outlets[index].stop();
+        while self.outlets[index].queue.pop_stopped().is_some() {}
+    }
+
+    /// Opens what the peer was granted on a new queue pair, and tells `renewed` each key.
+    pub(super) fn renew_grants(&mut self, index: usize, renewed: impl FnMut(Grant, u32)) -> Result<()> {
+        let (grants, binder) = self.grants(index);
+        grants.renew(binder, renewed).map(|()| self.post_soon(index))
+    }
+
+    fn grants(&mut self, index: usize) -> (&mut Grants, Binder<'_>) {
+        let Outlet { grants, queue, .. } = &mut self.outlets[index];
+        (grants, Binder { domain: &self.domain, spare: &mut self.spare_windows, queue })
     }
 
     /// Refuses unless the endpoint can take another piece of work.
@@ -168,7 +189,7 @@ impl Outbox {
     pub(super) fn owe_credits(&mut self, index: usize, credits: usize) {
         let outlet = &mut self.outlets[index];
         outlet.credits_owed += credits;
-        if outlet.credits_owed >= CREDITS / 2 && outlet.is_up {
+        if outlet.credits_owed >= outlet.their_credits.div_ceil(2) && outlet.is_up && !outlet.is_leaving {
             let verb = outlet.next_send(CREDITS_ONLY);
             self.push(index, Work::new(verb, Segment::default()));
         }
@@ -188,11 +209,31 @@ impl Outbox {
         work.pin = None;
         self.slots.free.extend(work.slot);
         self.room += 1;
+        if work.is_invalidation() {
+            self.outlets[index].grants.invalidated(&mut self.spare_windows);
+        }
         Some(work)
     }
 }
 
 impl Outlet {
+    /// Those of the first round hold for all.
+    pub(super) fn take_credits(&mut self, credits: usize) {
+        if self.our_credits == 0 {
+            (self.our_credits, self.credits) = (credits, credits);
+        }
+    }
+
+    /// Destroys the queue pair and its windows, and returns how much work the device had been given.
+    fn stop(&mut self) -> usize {
+        if let Some(qp) = &self.queue.qp {
+            // So that no bind is under way as its window goes. Destroying it logs a failure.
+            let _ = qp.halt();
+            self.grants.unbind();
+        }
+        self.queue.stop()
+    }
+
     fn next_send(&mut self, tag: u16) -> Verb {
         self.sends += 1;
         Verb::Send { immediate: (std::mem::take(&mut self.credits_owed) as u32) << 16 | u32::from(tag) }
@@ -238,7 +279,7 @@ impl Link for Outbox {
     }
 
     fn settle(&mut self, &mut index: &mut usize) -> bool {
-        let unconfirmed = self.outlets[index].queue.last_mut().is_some_and(|work| work.end.is_none());
+        let unconfirmed = self.outlets[index].queue.is_unconfirmed();
         if unconfirmed {
             self.push(index, Work::probe(Some(End::Silent)));
         }
@@ -252,7 +293,7 @@ impl Link for Outbox {
     fn abandon(&mut self, &mut index: &mut usize, error: Error) -> Option<Completion<'static>> {
         let outlet = &mut self.outlets[index];
         outlet.is_up = false;
-        self.room_when_empty += outlet.queue.stop();
+        self.room_when_empty += outlet.stop();
         std::iter::from_fn(|| outlet.queue.pop_stopped()).find_map(|mut work| {
             work.pin = None;
             self.slots.free.extend(work.slot);
@@ -265,20 +306,17 @@ impl Link for Outbox {
     }
 
     fn grant(&mut self, &mut index: &mut usize, block: &Arc<Block>) -> Result<Option<Grant>> {
-        if self.domain.pd().is_none() {
+        if !self.outlets[index].is_up {
             return Err(Error::WouldBlock);
         }
-        let Some(key) = self.domain.remote_key(block) else { return Ok(None) };
-        let atomics = block.rights() == Rights::ReadWrite && self.domain.port().atomics != Atomics::None;
-        let address = block.memory().bytes().as_ptr().addr() as u64;
-        let grant = Granted { address, key, epoch: self.epoch, atomics }.encode();
-        let granted = &mut self.outlets[index].granted;
-        if granted.len() == granted.capacity() {
-            granted.retain(|_, block| block.strong_count() > 0);
-            granted.reserve(granted.len());
-        }
-        granted.insert(grant, Arc::downgrade(block));
-        Ok(Some(grant))
+        let (grants, binder) = self.grants(index);
+        grants.grant(block, binder).inspect(|_| self.post_soon(index))
+    }
+
+    fn end_grant(&mut self, &mut index: &mut usize, block: &Arc<Block>) {
+        let Outlet { grants, queue, .. } = &mut self.outlets[index];
+        grants.end(block, queue);
+        self.post_soon(index);
     }
 
     fn attach(
@@ -310,13 +348,13 @@ impl End {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::RC_1;
+    use crate::fixtures::RC_2;
 
     #[test]
-    fn immediate_data_is_written_as_in_version_1() {
+    fn immediate_data_is_written_as_in_version_2() {
         for (name, tag) in [("immediate", 258), ("credits only", CREDITS_ONLY)] {
             let verb = Outlet { credits_owed: 3, ..Outlet::default() }.next_send(tag);
-            assert!(matches!(verb, Verb::Send { immediate } if RC_1.get(name) == immediate.to_be_bytes()));
+            assert!(matches!(verb, Verb::Send { immediate } if RC_2.get(name) == immediate.to_be_bytes()));
         }
     }
 }

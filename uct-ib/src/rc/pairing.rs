@@ -1,17 +1,19 @@
 //! Brings an endpoint's queue pair up, and down and up again around a suspension.
 //!
-//! Each side sends its address, and says that it is ready once it has connected to the other's. To suspend,
-//! each lets its work complete and says how many sends that made; with all of those received, the queue pair can
-//! go, and the next round begins.
+//! Each side sends its address, and says that it is ready once it has connected to the other's. Then each sends a
+//! packet, and the round is up once both have said that theirs was acknowledged. To suspend, each lets its work
+//! complete and says how many sends that made; with all of those received, the queue pair can go, and the next
+//! round begins.
 
 use std::collections::HashMap;
 
 use uct_core::{Error, Result};
 
+use super::credits::{MAX_CREDITS, MIN_CREDITS};
 use super::inbox::Device;
 use super::outbox::Outbox;
-use super::send_queue::DEPTH;
-use super::side_channel::{Frame, Heard, SideChannel};
+use super::send_queue::{DEPTH, Work};
+use super::side_channel::{Frame, Heard, Refusal, SideChannel};
 use crate::verbs::{Qp, QpAddress};
 
 /// Frames from one peer in one `progress`.
@@ -22,8 +24,11 @@ const MAX_NEW_KEYS: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Unconnected,
-    /// We have said that we are ready, so the peer may be sending.
+    /// We have said that we are ready.
     Connected,
+    Probing,
+    /// We have said that our packet was acknowledged, so the peer may be sending.
+    Reached,
     Up,
     Draining,
     Quiet,
@@ -36,7 +41,10 @@ pub(super) struct Pairing {
     round: u64,
     their_round: u64,
     their_address: Option<(u64, QpAddress)>,
-    they_are_ready: Option<u64>,
+    /// With the credits that they give.
+    they_are_ready: Option<(u64, usize)>,
+    they_have_reached: Option<u64>,
+    refusal: Option<Refusal>,
     they_stop: bool,
     their_sends: Option<u64>,
     stale_keys: bool,
@@ -52,6 +60,8 @@ impl Pairing {
             their_round: 0,
             their_address: None,
             they_are_ready: None,
+            they_have_reached: None,
+            refusal: None,
             they_stop: false,
             their_sends: None,
             stale_keys: false,
@@ -64,12 +74,16 @@ impl Pairing {
     }
 
     pub(super) fn has_been_up(&self) -> bool {
-        self.is_up() || self.is_draining()
+        matches!(self.phase, Phase::Up | Phase::Draining | Phase::Quiet)
+    }
+
+    pub(super) fn is_probing(&self) -> bool {
+        self.phase == Phase::Probing
     }
 
     /// Whether completions, and not only frames, can move it on.
-    pub(super) fn is_draining(&self) -> bool {
-        matches!(self.phase, Phase::Draining | Phase::Quiet)
+    pub(super) fn awaits_completions(&self) -> bool {
+        matches!(self.phase, Phase::Probing | Phase::Draining | Phase::Quiet)
     }
 
     /// Reads what has come, and returns whether the peer is still there.
@@ -82,7 +96,13 @@ impl Pairing {
                     self.their_address = Some((round, QpAddress::from_bytes(&address)?));
                     self.their_round = round;
                 }
-                Heard::Frame(Frame::Ready { round }) => self.they_are_ready = Some(round),
+                Heard::Frame(Frame::Ready { round, credits }) => {
+                    if !(MIN_CREDITS as u64..=MAX_CREDITS as u64).contains(&credits) {
+                        return Err(Error::Protocol("it gave too few or too many credits"));
+                    }
+                    self.they_are_ready = Some((round, credits as usize));
+                }
+                Heard::Frame(Frame::Reached { round }) => self.they_have_reached = Some(round),
                 Heard::Frame(Frame::Skip { round }) => self.their_round = round,
                 Heard::Frame(Frame::Stop) => self.they_stop = true,
                 Heard::Frame(Frame::Quiet { sends }) => {
@@ -100,9 +120,7 @@ impl Pairing {
                     new_keys.insert(grant, key);
                 }
                 Heard::Frame(Frame::Goodbye { sends }) => self.goodbye = Some(sends),
-                Heard::Frame(Frame::Refusal) => {
-                    return Err(Error::Unreachable("it could not make a queue pair; see its RLIMIT_MEMLOCK"));
-                }
+                Heard::Frame(Frame::Refusal(why)) => self.refusal = Some(why),
             }
         }
         Ok(true)
@@ -124,7 +142,19 @@ impl Pairing {
                     self.begin_round(self.their_round, outbox, index);
                 }
                 Phase::Unconnected => self.connect(outbox, index, device)?,
-                Phase::Connected if self.they_are_ready == Some(self.round) => {
+                Phase::Connected => {
+                    if let Some((_, credits)) = self.they_are_ready.filter(|&(round, _)| round == self.round)
+                    {
+                        outbox.outlets[index].take_credits(credits);
+                        outbox.push(index, Work::probe(None));
+                        self.phase = Phase::Probing;
+                    }
+                }
+                Phase::Probing if outbox.drain(index) => {
+                    self.side.say(Frame::Reached { round: self.round });
+                    self.phase = Phase::Reached;
+                }
+                Phase::Reached if self.they_have_reached == Some(self.round) => {
                     (self.phase, outbox.outlets[index].is_up) = (Phase::Up, true);
                     outbox.owe_credits(index, 0);
                 }
@@ -143,13 +173,14 @@ impl Pairing {
                 _ => {}
             }
             if (self.phase, self.round) == was {
-                return Ok(());
+                // It comes last, since this side can often say better why the two cannot talk.
+                return self.refusal.map_or(Ok(()), |why| Err(why.error()));
             }
         }
     }
 
     fn begin_round(&mut self, round: u64, outbox: &mut Outbox, index: usize) {
-        outbox.outlets[index].queue.stop();
+        outbox.disconnect(index);
         (self.phase, self.round) = (Phase::Unconnected, round);
     }
 
@@ -164,18 +195,17 @@ impl Pairing {
             }
             (Some(qp), Some(_)) => qp,
             (none, Some(device)) => {
-                let qp = none.insert(Qp::new(&device.cq, &device.srq, DEPTH)?);
-                for (&grant, block) in &outlet.granted {
-                    let key = block.upgrade().and_then(|block| outbox.domain.remote_key(&block));
-                    key.into_iter().for_each(|key| self.side.say(Frame::Key { grant, key }));
-                }
+                let qp =
+                    none.insert(outbox.domain.make_queue(|| Qp::new(&device.cq, Some(&device.srq), DEPTH))?);
                 self.side.say(Frame::Address { round: self.round, address: qp.address().to_bytes() });
                 qp
             }
         };
         if let Some((_, address)) = self.their_address.as_ref().filter(|(round, _)| *round == self.round) {
             qp.connect(address)?;
-            self.side.say(Frame::Ready { round: self.round });
+            outbox.renew_grants(index, |grant, key| self.side.say(Frame::Key { grant, key }))?;
+            self.side
+                .say(Frame::Ready { round: self.round, credits: outbox.outlets[index].their_credits as u64 });
             self.phase = Phase::Connected;
         }
         Ok(())

@@ -11,7 +11,7 @@ use uct_core::{Result, Token};
 
 use super::slots::Segment;
 use crate::domain::Pin;
-use crate::verbs::{Qp, sys};
+use crate::verbs::{Binding, Qp, sys};
 
 /// The most work that the device holds for one queue pair.
 pub(super) const DEPTH: usize = 64;
@@ -29,11 +29,22 @@ pub(super) struct Remote {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Verb {
-    Send { immediate: u32 },
+    Send {
+        immediate: u32,
+    },
     Write(Remote),
     Read(Remote),
     Add(Remote, u64),
-    CompareSwap { word: Remote, expected: u64, new: u64 },
+    CompareSwap {
+        word: Remote,
+        expected: u64,
+        new: u64,
+    },
+    /// The endpoint's grants hold the window and its region until a later `Invalidate` has completed.
+    Bind(Binding),
+    Invalidate {
+        key: u32,
+    },
 }
 
 /// The operation that a piece of work is the last of.
@@ -72,6 +83,23 @@ impl Work {
         Self { end, signalled: true, ..Self::new(Verb::Write(Remote::default()), Segment::default()) }
     }
 
+    pub(super) fn bind(binding: Binding) -> Self {
+        Self::new(Verb::Bind(binding), Segment::default())
+    }
+
+    pub(super) fn invalidate(key: u32) -> Self {
+        Self { signalled: true, ..Self::new(Verb::Invalidate { key }, Segment::default()) }
+    }
+
+    pub(super) fn is_invalidation(&self) -> bool {
+        matches!(self.verb, Verb::Invalidate { .. })
+    }
+
+    /// Whether it moves nothing and ends no operation, and so need not outlive its queue pair.
+    fn is_upkeep(&self) -> bool {
+        self.end.is_none() && self.local.len == 0 && !matches!(self.verb, Verb::Send { .. })
+    }
+
     fn is_inline(&self, max_inline: usize) -> bool {
         matches!(self.verb, Verb::Send { .. } | Verb::Write(_)) && self.local.len as usize <= max_inline
     }
@@ -100,6 +128,11 @@ impl Work {
             Verb::Add(word, value) => atomic(&mut request, sys::IBV_WR_ATOMIC_FETCH_AND_ADD, word, value, 0),
             Verb::CompareSwap { word, expected, new } => {
                 atomic(&mut request, sys::IBV_WR_ATOMIC_CMP_AND_SWP, word, expected, new)
+            }
+            Verb::Bind(binding) => binding.describe(&mut request),
+            Verb::Invalidate { key } => {
+                request.__bindgen_anon_1.invalidate_rkey = key;
+                sys::IBV_WR_LOCAL_INV
             }
         };
         request
@@ -165,6 +198,11 @@ impl SendQueue {
     /// Takes back what was pushed, and not posted, since it had this length.
     pub(super) fn truncate(&mut self, len: usize) {
         self.work.truncate(len.max(self.posted));
+    }
+
+    /// Whether bytes are on their way whose arrival no operation reports.
+    pub(super) fn is_unconfirmed(&self) -> bool {
+        self.work.iter().rfind(|work| !work.is_upkeep()).is_some_and(|work| work.end.is_none())
     }
 
     /// Whether the last work will complete without anybody hearing of it.

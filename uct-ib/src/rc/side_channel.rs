@@ -9,8 +9,10 @@ use ucs::os::PrivateFd;
 use uct_core::transport::Grant;
 use uct_core::{Error, Result};
 
+use crate::memlock;
+
 /// It also covers the records and grants that travel on the queue pair.
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 /// The version (2 bytes), the kind (1), zeros (5), a number (8) and a body.
 const LEN: usize = 16 + BODY;
 const BODY: usize = 40;
@@ -20,8 +22,10 @@ const BODY: usize = 40;
 pub(super) enum Frame {
     /// The sender's queue pair for this round.
     Address { round: u64, address: [u8; BODY] },
-    /// The sender can receive in this round.
-    Ready { round: u64 },
+    /// The sender can receive in this round, and has buffers for this many records.
+    Ready { round: u64, credits: u64 },
+    /// A packet of the sender has been acknowledged in this round, and its new keys work.
+    Reached { round: u64 },
     /// The sender gave up the round before this one, and had not been ready in it.
     Skip { round: u64 },
     /// Start nothing more: the sender is suspending.
@@ -32,8 +36,40 @@ pub(super) enum Frame {
     Key { grant: Grant, key: u32 },
     /// The sender's iface was dropped, after this many sends in all.
     Goodbye { sends: u64 },
-    /// The sender could not make a queue pair.
-    Refusal,
+    /// The sender could not set up this round.
+    Refusal(Refusal),
+}
+
+/// Why a side gives up. The numbers are sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Refusal {
+    Device = 0,
+    LockedMemory = 1,
+    NoPath = 2,
+}
+
+impl Refusal {
+    pub(super) fn of(error: Error) -> Self {
+        match error {
+            Error::Limit { limit, .. } if limit.raise == memlock::NAME => Self::LockedMemory,
+            Error::Unreachable(_)
+            | Error::Os { errno: libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH, .. } => {
+                Self::NoPath
+            }
+            _ => Self::Device,
+        }
+    }
+
+    /// What it means to the other side.
+    pub(super) fn error(self) -> Error {
+        Error::Unreachable(match self {
+            Self::Device => "its verbs device could not set up the connection; its log says why",
+            Self::LockedMemory => "it has no room for a queue pair within its RLIMIT_MEMLOCK (ulimit -l)",
+            Self::NoPath => {
+                "no RDMA packet gets from its port to ours; check subnets, partitions and firewalls"
+            }
+        })
+    }
 }
 
 impl Frame {
@@ -44,7 +80,10 @@ impl Frame {
                 bytes[16..].copy_from_slice(&address);
                 (1, round)
             }
-            Self::Ready { round } => (2, round),
+            Self::Ready { round, credits } => {
+                bytes[16..24].copy_from_slice(&credits.to_le_bytes());
+                (2, round)
+            }
             Self::Skip { round } => (3, round),
             Self::Stop => (4, 0),
             Self::Quiet { sends } => (5, sends),
@@ -53,7 +92,8 @@ impl Frame {
                 (6, key.into())
             }
             Self::Goodbye { sends } => (7, sends),
-            Self::Refusal => (8, 0),
+            Self::Refusal(why) => (8, why as u64),
+            Self::Reached { round } => (9, round),
         };
         bytes[..8].copy_from_slice(&(kind << 16 | u64::from(VERSION)).to_le_bytes());
         bytes[8..16].copy_from_slice(&number.to_le_bytes());
@@ -65,14 +105,19 @@ impl Frame {
         let number = word(1);
         Ok(match (word(0) as u16, word(0) >> 16) {
             (VERSION, 1) => Self::Address { round: number, address: std::array::from_fn(|i| bytes[16 + i]) },
-            (VERSION, 2) => Self::Ready { round: number },
+            (VERSION, 2) => Self::Ready { round: number, credits: word(2) },
             (VERSION, 3) => Self::Skip { round: number },
             (VERSION, 4) => Self::Stop,
             (VERSION, 5) => Self::Quiet { sends: number },
             (VERSION, 6) => Self::Key { grant: [word(2), word(3)], key: number as u32 },
             (VERSION, 7) => Self::Goodbye { sends: number },
-            (VERSION, 8) => Self::Refusal,
-            (_, 1..=8) => return Err(Error::Unreachable("it speaks another version of rc")),
+            (VERSION, 8) => Self::Refusal(match number {
+                1 => Refusal::LockedMemory,
+                2 => Refusal::NoPath,
+                _ => Refusal::Device,
+            }),
+            (VERSION, 9) => Self::Reached { round: number },
+            (_, 1..=9) => return Err(Error::Unreachable("it speaks another version of rc")),
             _ => return Err(Error::Protocol("its side channel carries bytes that make no sense")),
         })
     }
@@ -114,6 +159,10 @@ impl SideChannel {
         self.unsent.is_empty()
     }
 
+    pub(super) fn unsent(&self) -> usize {
+        self.unsent.len()
+    }
+
     pub(super) fn hear(&mut self) -> Result<Heard> {
         match recv(&self.socket, &mut self.heard[self.heard_len..], RecvFlags::empty()) {
             Err(Errno::AGAIN | Errno::INTR) => Ok(Heard::Nothing),
@@ -135,32 +184,40 @@ impl AsFd for SideChannel {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::RC_1;
+    use crate::fixtures::RC_2;
 
     #[test]
-    fn frames_are_read_and_written_as_in_version_1_and_others_refused() {
-        let address = RC_1.get("address")[16..].try_into().unwrap();
+    fn frames_are_read_and_written_as_in_version_2_and_others_refused() {
+        let address = RC_2.get("address")[16..].try_into().unwrap();
         for (name, frame) in [
             ("address", Frame::Address { round: 1, address }),
-            ("ready", Frame::Ready { round: 2 }),
+            ("ready", Frame::Ready { round: 2, credits: 32 }),
+            ("reached", Frame::Reached { round: 2 }),
             ("skip", Frame::Skip { round: 3 }),
             ("stop", Frame::Stop),
             ("quiet", Frame::Quiet { sends: 4 }),
-            ("key", Frame::Key { grant: RC_1.words("grant").try_into().unwrap(), key: 0x5678 }),
+            ("key", Frame::Key { grant: RC_2.words("grant").try_into().unwrap(), key: 0x5678 }),
             ("goodbye", Frame::Goodbye { sends: 5 }),
-            ("refusal", Frame::Refusal),
+            ("refusal", Frame::Refusal(Refusal::LockedMemory)),
         ] {
-            let mut bytes: [u8; LEN] = RC_1.get(name).try_into().unwrap();
+            let mut bytes: [u8; LEN] = RC_2.get(name).try_into().unwrap();
             assert_eq!((Frame::decode(&bytes), frame.encode()), (Ok(frame), bytes));
-            bytes[0] = 2;
-            assert!(matches!(Frame::decode(&bytes), Err(Error::Unreachable(why)) if why.contains("version")));
+            for other in [1, 3] {
+                bytes[0] = other;
+                assert!(
+                    matches!(Frame::decode(&bytes), Err(Error::Unreachable(why)) if why.contains("version"))
+                );
+            }
         }
         assert!(matches!(Frame::decode(&[0xAB; LEN]), Err(Error::Protocol(_))));
     }
 
     #[test]
     fn the_largest_numbers_come_back() {
-        for frame in [Frame::Ready { round: u64::MAX }, Frame::Key { grant: [u64::MAX; 2], key: u32::MAX }] {
+        for frame in [
+            Frame::Ready { round: u64::MAX, credits: u64::MAX },
+            Frame::Key { grant: [u64::MAX; 2], key: u32::MAX },
+        ] {
             assert_eq!(Frame::decode(&frame.encode()), Ok(frame));
         }
     }

@@ -13,18 +13,18 @@ use crate::verbs::Atomics;
 pub(super) struct Granted {
     pub(super) address: u64,
     pub(super) key: u32,
-    /// Keeps it apart from grants made before a suspension, since keys repeat.
-    pub(super) epoch: u32,
+    /// Keeps it apart from earlier grants, since keys repeat. Its highest bit is not sent.
+    pub(super) serial: u32,
     pub(super) atomics: bool,
 }
 
 impl Granted {
     pub(super) fn encode(&self) -> Grant {
-        [self.address, u64::from(self.epoch) << 33 | u64::from(self.atomics) << 32 | u64::from(self.key)]
+        [self.address, u64::from(self.serial) << 33 | u64::from(self.atomics) << 32 | u64::from(self.key)]
     }
 
     fn decode([address, rest]: Grant) -> Self {
-        Self { address, key: rest as u32, epoch: (rest >> 33) as u32, atomics: rest >> 32 & 1 == 1 }
+        Self { address, key: rest as u32, serial: (rest >> 33) as u32, atomics: rest >> 32 & 1 == 1 }
     }
 }
 
@@ -141,13 +141,13 @@ fn fetch(outbox: &mut Outbox, index: usize, verb: Verb, len: usize, end: End) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::RC_1;
+    use crate::fixtures::RC_2;
 
     #[test]
-    fn a_grant_is_read_and_written_as_in_version_1() {
-        let grant: Grant = RC_1.words("grant").try_into().unwrap();
+    fn a_grant_is_read_and_written_as_in_version_2() {
+        let grant: Grant = RC_2.words("grant").try_into().unwrap();
         let granted = Granted::decode(grant);
         assert_eq!((granted.address, granted.key), (0x7f00_0000_1000, 0x1234));
-        assert_eq!((granted.epoch, granted.atomics, granted.encode()), (3, true, grant));
+        assert_eq!((granted.serial, granted.atomics, granted.encode()), (3, true, grant));
     }
 }

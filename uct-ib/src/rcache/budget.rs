@@ -5,15 +5,14 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::param::page_size;
-use rustix::process::{Resource, getrlimit};
-use rustix::thread::{CapabilitySet, capabilities};
 use ucs::os::Process;
 use uct_core::{Error, Limit, Result, Settings};
 
 use super::lock;
 use super::settings::{RCACHE_MAX_BYTES, RCACHE_MAX_ENTRIES};
+use crate::memlock;
 
-static MEMLOCK: Limit = Limit { what: "pinned bytes", raise: "RLIMIT_MEMLOCK (ulimit -l)" };
+static MEMLOCK: Limit = Limit { what: "pinned bytes", raise: memlock::NAME };
 static BYTES: Limit = Limit { what: "pinned bytes", raise: "UCT_RCACHE_MAX_BYTES" };
 static ENTRIES: Limit = Limit { what: "registrations", raise: "UCT_RCACHE_MAX_ENTRIES" };
 
@@ -57,7 +56,7 @@ struct Usage {
 impl Budget {
     /// A budget of `UCT_RCACHE_MAX_BYTES` and `UCT_RCACHE_MAX_ENTRIES`, for this process only.
     pub fn new(settings: &Settings) -> Self {
-        let (max_bytes, bytes_limit) = match (settings.get(&RCACHE_MAX_BYTES), binding_memlock()) {
+        let (max_bytes, bytes_limit) = match (settings.get(&RCACHE_MAX_BYTES), memlock::binding()) {
             (Some(chosen), _) => (chosen.0, &BYTES),
             (None, Some(memlock)) => (memlock, &MEMLOCK),
             (None, None) => {
@@ -114,8 +113,18 @@ impl Budget {
         })
     }
 
+    /// As [`evicting`](Self::evicting), for an `attempt` that pins `bytes`: its lack of memory is the kernel's limit.
+    pub(super) fn pinning<T>(&self, bytes: usize, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        self.evicting(bytes, attempt).map_err(|error| match (error, memlock::binding()) {
+            (Error::Os { errno: libc::ENOMEM, .. }, Some(value)) => {
+                Error::Limit { limit: &MEMLOCK, value: value as u64 }
+            }
+            _ => error,
+        })
+    }
+
     /// Repeats `attempt` while it meets a limit and room can be made, evicting `step` bytes each time.
-    pub(super) fn evicting<T>(&self, step: usize, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    pub(crate) fn evicting<T>(&self, step: usize, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         /// Other threads may take the room that was made, but must not keep a hopeless request going.
         const SPARE_ROUNDS: usize = 64;
         let Usage { entries, mut refunds, .. } = self.usage();
@@ -126,10 +135,7 @@ impl Budget {
                 outcome => return outcome,
             };
             if rounds.next().is_none() || !(self.evict(step) || self.await_refund(refunds)) {
-                return Err(match (error, binding_memlock()) {
-                    (Error::Os { .. }, Some(value)) => Error::Limit { limit: &MEMLOCK, value: value as u64 },
-                    _ => error,
-                });
+                return Err(error);
             }
             refunds = self.usage().refunds;
         }
@@ -170,12 +176,6 @@ impl fmt::Debug for Budget {
         let Inner { max_bytes, max_entries, .. } = &*self.0;
         f.debug_struct("Budget").field("max_bytes", max_bytes).field("max_entries", max_entries).finish()
     }
-}
-
-/// `RLIMIT_MEMLOCK`, if it is finite and the process is not exempt.
-fn binding_memlock() -> Option<usize> {
-    let is_exempt = capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
-    getrlimit(Resource::Memlock).current.filter(|_| !is_exempt)?.try_into().ok()
 }
 
 /// One entry's share of a budget, refunded when dropped.

@@ -58,6 +58,14 @@ impl<R: Registrar> Guard<R> {
         shared.directory.key(self.slot(), self.place, device).filter(|_| shared.process.is_current())
     }
 
+    /// Looks at the handle that [`key`](Self::key) comes from, under the cache's lock.
+    pub(crate) fn with_handle<T>(&self, device: usize, look: fn(&R::Handle) -> T) -> Option<T> {
+        let found = self
+            .shared()
+            .with(|table| table.entry(self.id()).registration.as_ref()?.handles.get(device).map(look));
+        found.ok()?
+    }
+
     /// False once any of the entry's memory has gone away, or may have, as far as its voucher tells.
     pub fn is_valid(&self) -> bool {
         let shared = self.shared();

@@ -18,7 +18,7 @@ pub trait Registrar: Send + Sync + 'static {
     /// One registration.
     type Handle: Send + 'static;
 
-    /// Registers `bytes`: whole pages, or with [`Access::REMOTE_WRITE`] exactly what was asked for.
+    /// Registers `bytes`: whole pages, or with a remote right exactly what was asked for.
     ///
     /// They may include a neighbour's memory that is being unmapped, so only the kernel may touch them.
     ///
@@ -63,7 +63,7 @@ impl<R: Registrar> Devices<R> {
 
     pub(super) fn register(&self, span: Span, access: Access) -> Result<Registration<R::Handle>> {
         let pages = span.pages();
-        let span = if access.contains(Access::REMOTE_WRITE) { span } else { pages };
+        let span = if access.is_remote() { span } else { pages };
         let start = NonNull::new(ptr::with_exposed_provenance_mut(span.start));
         let start =
             start.ok_or(Error::Os { call: "registering the page at address 0", errno: libc::EFAULT })?;
@@ -72,7 +72,7 @@ impl<R: Registrar> Devices<R> {
         let charge = self.budget.charge(pages.len().saturating_mul(self.all.len()))?;
         let mut registration = Registration { handles: Vec::with_capacity(self.all.len()), charge, pages };
         for device in &self.all {
-            match self.budget.evicting(pages.len(), || device.register(bytes, access)) {
+            match self.budget.pinning(pages.len(), || device.register(bytes, access)) {
                 Ok(handle) => registration.handles.push(handle),
                 Err(error) => {
                     // A failure here is counted and logged; the caller needs the first.

@@ -9,15 +9,23 @@ use super::span::Span;
 
 bitflags::bitflags! {
     /// What a registration allows, beyond reads by the local device.
+    ///
+    /// One with a remote right is for the exact bytes, is never cached, and is revoked by the time the guard's
+    /// drop returns.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Access: u8 {
         /// The local device may write.
         const LOCAL_WRITE = 1;
         /// A peer with the key may read.
         const REMOTE_READ = 2;
-        /// A peer with the key may write and use atomics. It is registered for the exact bytes, is never
-        /// cached, and is revoked by the time the guard's drop returns.
+        /// A peer with the key may write.
         const REMOTE_WRITE = 4;
+    }
+}
+
+impl Access {
+    pub(crate) fn is_remote(self) -> bool {
+        self.intersects(Self::REMOTE_READ | Self::REMOTE_WRITE)
     }
 }
 
@@ -51,11 +59,11 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// Asks that `bytes` can be read, by the local device and by peers.
+    /// Asks that the local device can read `bytes`.
     #[inline]
     pub fn slice(bytes: &'a [u8]) -> Self {
         // SAFETY: the bytes are borrowed for as long as the request lives, and nothing may write them.
-        unsafe { Self::new(bytes.into(), Access::REMOTE_READ) }
+        unsafe { Self::new(bytes.into(), Access::empty()) }
     }
 
     /// Asks for `access` to `bytes`.
@@ -66,7 +74,7 @@ impl<'a> Request<'a> {
     #[inline]
     pub unsafe fn new(bytes: NonNull<[u8]>, access: Access) -> Self {
         let span = Span::new(bytes.as_ptr().expose_provenance(), bytes.len());
-        let keep = if access.contains(Access::REMOTE_WRITE) { Keep::Never } else { Keep::UntilEvicted };
+        let keep = if access.is_remote() { Keep::Never } else { Keep::UntilEvicted };
         Self { span, access, voucher: Voucher::Nobody, keep, bytes: PhantomData }
     }
 

@@ -7,6 +7,7 @@ use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::Port;
+use super::partition::Pkey;
 use super::port::Fabric;
 use super::sys::{IBV_MTU_256, IBV_MTU_4096, ibv_mtu};
 
@@ -24,6 +25,7 @@ pub(crate) struct QpAddress {
     mtu: ibv_mtu,
     read_depth: u8,
     needs_global_route: bool,
+    pkey: Pkey,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -37,7 +39,8 @@ struct Packed {
     mtu: u8,
     read_depth: u8,
     needs_global_route: u8,
-    zeros: [u8; 10],
+    pkey: U16,
+    zeros: [u8; 8],
 }
 
 /// What both ends of a connection work out alike.
@@ -51,9 +54,9 @@ pub(super) struct Path {
 
 impl QpAddress {
     pub(super) fn new(port: &Port, number: u32, first_packet: u32) -> Self {
-        let &Port { lid, mtu, read_depth, needs_global_route, ref gid, .. } = port;
+        let &Port { lid, mtu, read_depth, needs_global_route, pkey, ref gid, .. } = port;
         let (gid, fabric) = (gid.address, gid.fabric);
-        Self { gid, number, first_packet, lid, fabric, mtu, read_depth, needs_global_route }
+        Self { gid, number, first_packet, lid, fabric, mtu, read_depth, needs_global_route, pkey }
     }
 
     pub(crate) fn to_bytes(self) -> [u8; 40] {
@@ -66,7 +69,8 @@ impl QpAddress {
             mtu: self.mtu as u8,
             read_depth: self.read_depth,
             needs_global_route: self.needs_global_route.into(),
-            zeros: [0; 10],
+            pkey: self.pkey.0.into(),
+            zeros: [0; 8],
         })
     }
 
@@ -84,6 +88,7 @@ impl QpAddress {
             mtu: packed.mtu.into(),
             read_depth: packed.read_depth,
             needs_global_route: packed.needs_global_route == 1,
+            pkey: Pkey(packed.pkey.get()),
         };
         // Queue pairs 0 and 1 manage the fabric.
         let valid = (2..=MAX_24_BITS).contains(&address.number)
@@ -97,7 +102,6 @@ impl QpAddress {
 
     pub(super) fn path_to(&self, peer: &Self) -> Result<Path> {
         let is_ipv4 = |end: &Self| end.gid.to_ipv4_mapped().is_some();
-        let subnet = |end: &Self| end.gid.to_bits() >> 64;
         let on_ethernet = self.fabric != Fabric::InfiniBand;
         if on_ethernet != (peer.fabric != Fabric::InfiniBand) {
             Err(Error::Unreachable("one port is on InfiniBand and the other on Ethernet; set UCT_IB_DEVICE"))
@@ -105,13 +109,23 @@ impl QpAddress {
             Err(Error::Unreachable("one GID is RoCE v1 and the other RoCE v2; set UCT_IB_GID_INDEX"))
         } else if is_ipv4(self) != is_ipv4(peer) {
             Err(Error::Unreachable("one GID is IPv4 and the other IPv6; set UCT_IB_GID_INDEX"))
+        } else if !self.pkey.reaches(peer.pkey) {
+            Err(Error::Unreachable(
+                "the ports use different partitions, or both are limited members; set UCT_IB_PKEY",
+            ))
         } else {
-            let needed = self.needs_global_route || peer.needs_global_route;
-            Ok(Path {
-                mtu: self.mtu.min(peer.mtu),
-                read_depth: self.read_depth.min(peer.read_depth),
-                global: on_ethernet || needed || subnet(self) != subnet(peer),
-            })
+            Ok(self.path_with(peer))
+        }
+    }
+
+    /// The same, without the checks.
+    pub(super) fn path_with(&self, peer: &Self) -> Path {
+        let subnet = |end: &Self| end.gid.to_bits() >> 64;
+        let needed = self.needs_global_route || peer.needs_global_route;
+        Path {
+            mtu: self.mtu.min(peer.mtu),
+            read_depth: self.read_depth.min(peer.read_depth),
+            global: self.fabric != Fabric::InfiniBand || needed || subnet(self) != subnet(peer),
         }
     }
 }
@@ -119,7 +133,7 @@ impl QpAddress {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::RC_1;
+    use crate::fixtures::RC_2;
     use crate::verbs::sys::IBV_MTU_1024;
 
     fn end(fabric: Fabric, gid: &str) -> QpAddress {
@@ -133,6 +147,7 @@ mod tests {
             mtu,
             read_depth: 16,
             needs_global_route: false,
+            pkey: Pkey(0xffff),
         }
     }
 
@@ -166,10 +181,10 @@ mod tests {
     }
 
     #[test]
-    fn bytes_are_those_of_version_1_and_checked() {
+    fn bytes_are_those_of_version_2_and_checked() {
         let address = end(Fabric::RoceV2, "2001:db8::1");
         let bytes = address.to_bytes();
-        assert_eq!((QpAddress::from_bytes(&bytes), &bytes[..]), (Ok(address), &RC_1.get("address")[16..]));
+        assert_eq!((QpAddress::from_bytes(&bytes), &bytes[..]), (Ok(address), &RC_2.get("address")[16..]));
         for (at, value) in [(0, 0xff), (19, 1), (23, 1), (26, 0), (27, 0), (27, 6), (28, 0), (29, 2), (39, 1)]
         {
             let mut bad = bytes;

@@ -4,6 +4,7 @@
 use std::ffi::{CStr, c_char};
 use std::io;
 use std::net::Ipv6Addr;
+use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -12,8 +13,10 @@ use rustix::event::{EventfdFlags, eventfd};
 use uct_core::{Error, Result};
 
 use super::Port;
+use super::events::Events;
 use super::library::{self, Functions};
 use super::owned::{Owned, check};
+use super::partition::Pkey;
 use super::sys::*;
 
 /// Fails unless there are enough free descriptors to load the library and survey a device. Short of them, it
@@ -123,6 +126,13 @@ impl Context {
         check("ibv_query_gid", status).map(|()| Ipv6Addr::from(unsafe { gid.raw }))
     }
 
+    pub(super) fn query_pkey(&self, port: u8, index: u16) -> Result<Pkey> {
+        let mut key = 0;
+        // SAFETY: the context is open, and the call fills `key`.
+        let status = unsafe { (self.calls.ibv_query_pkey)(self.raw.get()?, port, index.into(), &mut key) };
+        check("ibv_query_pkey", status).map(|()| Pkey(u16::from_be(key)))
+    }
+
     /// The provider's function that `pick` names, for the data path.
     pub(super) fn op<F>(&self, call: &'static str, pick: fn(&ibv_context_ops) -> Option<F>) -> Result<F> {
         let context = self.raw.get()?;
@@ -138,6 +148,8 @@ pub(crate) struct Pd {
     pub(super) raw: Owned<ibv_pd>,
     pub(super) context: Context,
     pub(super) port: Port,
+    pub(super) events: Events,
+    pub(super) async_fd: RawFd,
 }
 
 impl Pd {
@@ -152,6 +164,10 @@ impl Pd {
         let raw = unsafe {
             Owned::new("ibv_alloc_pd", (calls.ibv_alloc_pd)(context.raw.get()?), calls.ibv_dealloc_pd)?
         };
-        Ok(Arc::new(Self { raw, context, port: port.clone() }))
+        // SAFETY: the context is open.
+        let async_fd = unsafe { (*context.raw.get()?).async_fd };
+        let pd = Self { raw, context, port: port.clone(), events: Events::default(), async_fd };
+        rustix::io::ioctl_fionbio(&pd, true).map_err(|errno| Error::os("ioctl(FIONBIO)", errno))?;
+        Ok(Arc::new(pd))
     }
 }

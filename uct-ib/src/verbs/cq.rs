@@ -1,10 +1,12 @@
 //! Completion queues.
 #![allow(unsafe_code)]
 
+use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::ptr;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fmt, ptr};
 
 use uct_core::{Error, Result};
 
@@ -13,7 +15,6 @@ use super::owned::{Owned, check};
 use super::sys::{ibv_comp_channel, ibv_cq, ibv_wc};
 
 /// A completion queue with a channel of its own, whose descriptor does not block.
-#[derive(Debug)]
 pub(crate) struct Cq {
     pub(super) raw: Owned<ibv_cq>,
     channel: Owned<ibv_comp_channel>,
@@ -21,6 +22,9 @@ pub(crate) struct Cq {
     fd: RawFd,
     poll: unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int,
     notify: unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int,
+    /// Completions that were taken off the queue, and come before those that are on it.
+    saved: Mutex<VecDeque<ibv_wc>>,
+    has_saved: AtomicBool,
 }
 
 impl Cq {
@@ -38,7 +42,8 @@ impl Cq {
             let channel = Owned::new("ibv_create_comp_channel", new, calls.ibv_destroy_comp_channel)?;
             let cq = (calls.ibv_create_cq)(context, depth as c_int, ptr::null_mut(), new, 0);
             let raw = Owned::new("ibv_create_cq", cq, calls.ibv_destroy_cq)?;
-            Self { raw, channel, pd: Arc::clone(pd), fd: (*new).fd, poll, notify }
+            let (saved, has_saved) = Default::default();
+            Self { raw, channel, pd: Arc::clone(pd), fd: (*new).fd, poll, notify, saved, has_saved }
         };
         rustix::io::ioctl_fionbio(&cq, true).map_err(|errno| Error::os("ioctl(FIONBIO)", errno))?;
         Ok(Arc::new(cq))
@@ -65,6 +70,37 @@ impl Cq {
     /// Fills the front of `completions`, and returns how many.
     #[inline]
     pub(crate) fn poll(&self, completions: &mut [ibv_wc]) -> Result<usize> {
+        if self.has_saved.load(Relaxed) {
+            self.poll_saved(completions)
+        } else {
+            self.poll_device(completions)
+        }
+    }
+
+    /// Takes every completion off the queue for later polls, since many providers discard those of a queue pair
+    /// that is destroyed. Those of `ending` get the number 0, as its own may be used again.
+    pub(super) fn save(&self, ending: u32) {
+        let mut saved = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut batch = [ibv_wc::default(); 32];
+        while let Ok(count @ 1..) = self.poll_device(&mut batch) {
+            saved.extend(&batch[..count]);
+        }
+        saved.iter_mut().filter(|done| done.qp_num == ending).for_each(|done| done.qp_num = 0);
+        self.has_saved.store(!saved.is_empty(), Relaxed);
+    }
+
+    #[cold]
+    fn poll_saved(&self, completions: &mut [ibv_wc]) -> Result<usize> {
+        let mut saved = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
+        let (old, new) = completions.split_at_mut(saved.len().min(completions.len()));
+        let count = old.len();
+        old.iter_mut().zip(saved.drain(..count)).for_each(|(place, done)| *place = done);
+        self.has_saved.store(!saved.is_empty(), Relaxed);
+        if new.is_empty() { Ok(count) } else { Ok(count + self.poll_device(new)?) }
+    }
+
+    #[inline]
+    fn poll_device(&self, completions: &mut [ibv_wc]) -> Result<usize> {
         let room = c_int::try_from(completions.len()).unwrap_or(c_int::MAX);
         // SAFETY: the queue is live, and the slice has that much room.
         let count = unsafe { (self.poll)(self.raw.get()?, room, completions.as_mut_ptr()) };
@@ -76,5 +112,11 @@ impl AsFd for Cq {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the channel holds it open.
         unsafe { BorrowedFd::borrow_raw(self.fd) }
+    }
+}
+
+impl fmt::Debug for Cq {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cq").field(&self.raw).finish()
     }
 }

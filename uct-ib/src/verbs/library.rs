@@ -3,6 +3,7 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::io;
+use std::ptr::NonNull;
 use std::sync::OnceLock;
 
 use super::sys::{self, *};
@@ -20,18 +21,17 @@ macro_rules! functions {
         /// Has the compiler check each signature against the header. It is never used, so it links nothing.
         const _: Functions = Functions { $($name: sys::$name,)* $late: Some(sys::$late) };
 
-        #[cfg(not(feature = "rdma-sys"))]
-        fn fill() -> Result<Functions, String> {
-            // SAFETY: the library's initialisers ask nothing of the process. Each symbol has the type that
-            // the header gives it, and the library stays loaded.
+        /// # Safety
+        /// Each function that `find` gives has the type that the header gives it, and stays loaded.
+        #[allow(clippy::missing_transmute_annotations, reason = "the field gives the type")]
+        unsafe fn fill_from(find: impl Fn(&str) -> Option<NonNull<c_void>>) -> Result<Functions, String> {
+            let needed = |name| find(name).ok_or_else(|| format!("it has no function {name}"));
+            // SAFETY: by the contract.
             unsafe {
-                let library = libloading::Library::new("libibverbs.so.1").map_err(reason)?;
-                let functions = Functions {
-                    $($name: *library.get(stringify!($name)).map_err(reason)?,)*
-                    $late: library.get(stringify!($late)).ok().map(|symbol| *symbol),
-                };
-                std::mem::forget(library);
-                Ok(functions)
+                Ok(Functions {
+                    $($name: std::mem::transmute(needed(stringify!($name))?),)*
+                    $late: find(stringify!($late)).map(|function| std::mem::transmute(function)),
+                })
             }
         }
 
@@ -58,6 +58,9 @@ functions! {
     ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     ibv_query_port(*mut ibv_context, u8, *mut _compat_ibv_port_attr) -> c_int;
     ibv_query_gid(*mut ibv_context, u8, c_int, *mut ibv_gid) -> c_int;
+    ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
+    ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
+    ibv_ack_async_event(*mut ibv_async_event);
     ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
     ibv_dealloc_pd(*mut ibv_pd) -> c_int;
     ibv_reg_mr(*mut ibv_pd, *mut c_void, usize, c_int) -> *mut ibv_mr;
@@ -76,10 +79,35 @@ functions! {
     @optional ibv_is_fork_initialized() -> ibv_fork_status;
 }
 
+static FUNCTIONS: OnceLock<Result<Functions, String>> = OnceLock::new();
+
 /// The table, or the loader's reason why there is none.
 pub(super) fn functions() -> Result<&'static Functions, &'static str> {
-    static FUNCTIONS: OnceLock<Result<Functions, String>> = OnceLock::new();
     FUNCTIONS.get_or_init(|| fill().inspect(prepare_for_forks)).as_ref().map_err(String::as_str)
+}
+
+pub(super) fn is_loaded() -> bool {
+    FUNCTIONS.get().is_some()
+}
+
+/// Fills the table from `find`, unless it is filled already.
+///
+/// # Safety
+/// Each function that `find` gives has the type and keeps the contract of the one with that name.
+pub unsafe fn replace_libibverbs(find: fn(&str) -> Option<NonNull<c_void>>) {
+    // SAFETY: by the contract.
+    FUNCTIONS.get_or_init(|| unsafe { fill_from(find) });
+}
+
+#[cfg(not(feature = "rdma-sys"))]
+fn fill() -> Result<Functions, String> {
+    // SAFETY: the library's initialisers ask nothing of the process. Each symbol has the type that the header
+    // gives it, and the library stays loaded.
+    unsafe {
+        let library = libloading::Library::new("libibverbs.so.1").map_err(reason)?;
+        let library = std::mem::ManuallyDrop::new(library);
+        fill_from(|name| NonNull::new(*library.get::<*mut c_void>(name).ok()?))
+    }
 }
 
 /// Keeps a fork from moving the parent's pinned pages.
@@ -129,7 +157,7 @@ mod tests {
             )*};
         }
         same!(ibv_context.ops, ibv_context_ops.post_send, ibv_device.ibdev_path, ibv_device_attr.max_srq_wr);
-        same!(ibv_qp.qp_num, ibv_qp_attr.rnr_retry, ibv_qp_init_attr.sq_sig_all, ibv_mr.rkey);
+        same!(ibv_qp.qp_num, ibv_qp_attr.rnr_retry, ibv_qp_init_attr.sq_sig_all, ibv_mr.rkey, ibv_mw.rkey);
         same!(ibv_send_wr.wr, ibv_recv_wr.num_sge, ibv_sge.lkey, ibv_wc.qp_num);
     }
 }

@@ -20,6 +20,10 @@ pub(crate) struct Mr {
     rkey: u32,
 }
 
+/// Names an [`Mr`] in a request to bind a window.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MrHandle(pub(super) *mut ibv_mr);
+
 impl Mr {
     /// Pins `bytes`. The local device may always read them; `access` says what else is allowed.
     ///
@@ -42,6 +46,10 @@ impl Mr {
     /// As dropping it does, but returns a failure where that only logs it.
     pub(crate) fn deregister(self) -> Result<()> {
         self.raw.end("ibv_dereg_mr")
+    }
+
+    pub(crate) fn handle(&self) -> Result<MrHandle> {
+        self.raw.get().map(MrHandle)
     }
 
     #[inline]

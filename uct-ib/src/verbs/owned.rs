@@ -6,11 +6,12 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::{any, fmt, io};
 
-use rustix::process::{Resource, getrlimit};
 use ucs::os::Process;
 use uct_core::{Error, Limit, Result};
 
-static LOCKED_MEMORY: Limit = Limit { what: "bytes of locked memory", raise: "RLIMIT_MEMLOCK (ulimit -l)" };
+use crate::memlock;
+
+static LOCKED_MEMORY: Limit = Limit { what: "bytes of locked memory", raise: memlock::NAME };
 
 type Destroy<T> = unsafe extern "C" fn(*mut T) -> c_int;
 
@@ -85,12 +86,12 @@ pub(super) fn check(call: &'static str, status: c_int) -> Result<()> {
 fn failure(call: &'static str, error: io::Error) -> Error {
     // Queues are pinned like registered memory is, but posting fails only because a queue is full.
     let pins = call == "ibv_reg_mr" || call.starts_with("ibv_create");
-    match (Error::os(call, error), getrlimit(Resource::Memlock).current) {
+    match (Error::os(call, error), memlock::binding()) {
         (Error::Os { errno: libc::ENOMEM, .. }, Some(value))
         | (Error::Os { errno: libc::EPERM, .. }, Some(value @ 0))
             if pins =>
         {
-            Error::Limit { limit: &LOCKED_MEMORY, value }
+            Error::Limit { limit: &LOCKED_MEMORY, value: value as u64 }
         }
         (error, _) => error,
     }

@@ -5,6 +5,7 @@ use std::net::Ipv6Addr;
 
 use uct_core::{Settings, SetupError};
 
+use super::partition::Pkey;
 use super::sys::{IBV_ACCESS_REMOTE_ATOMIC, ibv_access_flags, ibv_mtu};
 use super::{choice, survey};
 use crate::settings::IB_DEVICE;
@@ -23,7 +24,13 @@ pub(crate) struct Port {
     pub(crate) max_qp_wr: usize,
     pub(crate) max_srq_wr: usize,
     pub(crate) atomics: Atomics,
+    /// Whether the device, and not the CPU, does peers' atomics on our regions.
+    pub(crate) serves_atomics: bool,
     pub(crate) gid: Gid,
+    /// Whether they [work](super::windows_work) is another matter.
+    pub(super) claims_windows: bool,
+    pub(super) pkey: Pkey,
+    pub(super) pkey_index: u16,
     pub(super) device: String,
     pub(super) number: u8,
     pub(super) lid: u16,
@@ -46,13 +53,6 @@ pub(crate) enum Atomics {
     Device,
     /// Those of the CPU and of other devices too.
     Global,
-}
-
-impl Atomics {
-    /// The flag that allows them, if there are any.
-    pub(crate) fn access(self) -> ibv_access_flags {
-        if self == Self::None { 0 } else { IBV_ACCESS_REMOTE_ATOMIC }
-    }
 }
 
 /// An entry of a port's table of addresses.
@@ -107,10 +107,18 @@ impl Port {
         choice::port(survey::ports(settings)?, wanted)
     }
 
+    /// The flag that lets peers use atomics, if the device is to do them.
+    pub(crate) fn atomic_access(&self) -> ibv_access_flags {
+        if self.serves_atomics { IBV_ACCESS_REMOTE_ATOMIC } else { 0 }
+    }
+
     /// What was chosen for it, as labels and values for people to read.
     pub(crate) fn details(&self) -> Vec<(&'static str, String)> {
         let mut details = vec![("GID", self.gid.to_string())];
-        details.extend((self.gid.fabric == Fabric::InfiniBand).then(|| ("LID", self.lid.to_string())));
+        if self.gid.fabric == Fabric::InfiniBand {
+            details
+                .extend([("LID", self.lid.to_string()), ("partition key", format!("{:#06x}", self.pkey.0))]);
+        }
         details.push(("MTU", (128 << self.mtu).to_string()));
         details
     }

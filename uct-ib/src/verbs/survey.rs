@@ -16,7 +16,9 @@ const NO_SUPPORT: &str = "the kernel has no RDMA support loaded";
 pub(super) fn ports(settings: &Settings) -> Result<Vec<Candidate>, SetupError> {
     check_descriptors().map_err(|error| SetupError::new("list the verbs devices", error))?;
     // The library and those that it needs would cost each process of a job memory and time.
-    if !["/sys/class/infiniband", "/dev/infiniband"].iter().any(|path| Path::new(path).exists()) {
+    let is_supported =
+        ["/sys/class/infiniband", "/dev/infiniband"].iter().any(|path| Path::new(path).exists());
+    if !is_supported && !library::is_loaded() {
         return Err(no_device(NO_SUPPORT));
     }
     let calls = library::functions().map_err(|why| {
@@ -58,7 +60,12 @@ fn ports_of(device: &Device<'_>, settings: &Settings) -> Result<Vec<Candidate>, 
         let directory = device.directory().join(format!("ports/{number}"));
         let port = context.query_port(number).map_err(failed).and_then(|attr| {
             let (gids, megabits) = (gids(&context, number, &attr, &directory), megabits(&directory));
-            choice::judge(choice::Found { device: &name, number, limits, attr, gids, megabits }, settings)
+            let pkey = |index| context.query_pkey(number, index).unwrap_or_default();
+            let pkeys = (0..attr.pkey_tbl_len).map(pkey).collect();
+            choice::judge(
+                choice::Found { device: &name, number, limits, attr, gids, pkeys, megabits },
+                settings,
+            )
         });
         (format!("{name}:{number}"), port)
     };

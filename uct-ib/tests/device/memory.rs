@@ -5,6 +5,7 @@ use std::fs;
 use uct_conformance::case;
 use uct_core::{Buffer, Event, Iface, IfaceExt, Posted, Region, Rights, Settings, Transport, Tx};
 use uct_ib::Rc;
+use uct_ib::settings::IB_MEMORY_WINDOWS;
 
 use crate::initiator::Initiator;
 use crate::mapping::Mapping;
@@ -64,37 +65,46 @@ fn a_buffer_is_registered_once_and_a_freed_one_is_reused_as_zeros() {
 #[test]
 fn a_read_only_mapping_registers_for_reading() {
     case!(rc(), |t| {
-        let (mut initiator, mut mapping) = (Initiator::start(t, LEN), Mapping::new(LEN));
+        let (mut initiator, mut mapping) = (Initiator::start(t, LEN), Mapping::new(2 * LEN));
         mapping.fill(1);
         mapping.while_read_only(|bytes| {
-            assert_eq!(initiator.put(bytes), [1]);
+            assert_eq!(initiator.put(&bytes[..LEN]), [1]);
             let (idle, Initiator { iface, target, .. }) = (pinned_kib(), &mut initiator);
             iface.scope(
                 |iface, scope| {
                     let key = scope.expose(bytes).unwrap();
-                    assert_eq!(pinned_kib(), idle + LEN / KIB);
                     assert_eq!(target.read(iface, &key), [1]);
                 },
                 |_, _| {},
             );
+            let stats = iface.cache_stats();
+            assert_eq!((pinned_kib(), stats.peak_pinned_bytes), (idle, stats.pinned_bytes + 2 * LEN as u64));
         });
     });
 }
 
 #[test]
-fn a_vec_stays_cached_for_remote_reads_but_never_for_remote_writes() {
-    case!(rc(), |_| {
+fn a_vec_is_pinned_once_however_often_it_is_exposed() {
+    case!(rc(), |t| {
+        if !Rc::devices(&Settings::default())[0].details.contains(&("memory windows", "yes".to_owned())) {
+            t.skip("the device has no memory windows that work");
+        }
         let (mut iface, mut bytes) = (Rc::open(None, &Settings::default()).unwrap(), vec![0; LEN]);
-        let (before, idle) = (iface.cache_stats().misses, pinned_kib());
+        let before = iface.cache_stats().misses;
         for _ in 0..2 {
             iface.scope(|_, scope| scope.expose_mut(&mut bytes).unwrap(), |_, _| {});
-            assert_eq!(pinned_kib(), idle);
-        }
-        for _ in 0..2 {
             iface.scope(|_, scope| scope.expose(&bytes).unwrap(), |_, _| {});
-            assert!(pinned_kib() > idle);
         }
-        assert_eq!(iface.cache_stats().misses - before, 3);
+        assert_eq!(iface.cache_stats().misses - before, 1);
+    });
+}
+
+#[test]
+fn the_device_reaches_a_region_without_memory_windows_too() {
+    case!(rc().settings(Settings::default().with(&IB_MEMORY_WINDOWS, false).unwrap()), |t| {
+        let mut initiator = Initiator::start(t, LEN);
+        initiator.check_put(&mut vec![0; LEN], 1);
+        initiator.check_get(&mut vec![0; LEN], 2);
     });
 }
 

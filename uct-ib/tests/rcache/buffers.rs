@@ -5,7 +5,7 @@ use uct_ib::rcache::{Access, Request, invalidate};
 use crate::support::*;
 
 const LEN: usize = 256 << 10;
-const READ: Access = Access::REMOTE_READ;
+const READ: Access = Access::empty();
 
 #[test]
 fn a_freed_buffer_is_reused_while_it_is_registered() {

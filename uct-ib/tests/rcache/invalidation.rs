@@ -50,7 +50,7 @@ fn another_buffer_id_invalidates() {
 #[test]
 fn owned_memory_is_cached_for_as_long_as_its_guard_lives() {
     let (_turn, pages, (cache, mock)) = (turn(), Pages::new(1), mock_cache(""));
-    let part = |from, to| request(pages.0.start + from..pages.0.start + to, Access::REMOTE_READ);
+    let part = |from, to| request(pages.0.start + from..pages.0.start + to, Access::empty());
     // SAFETY: the pages outlive the guards.
     let own = || cache.get(unsafe { part(100, 200).owned() }).unwrap();
     drop(own());

@@ -19,7 +19,7 @@ pub(crate) fn only(range: Range<usize>) -> [Range<usize>; 1] {
 fn a_released_entry_serves_any_part_of_its_pages() {
     let (_turn, pages, (cache, mock)) = (turn(), Pages::new(4), mock_cache(""));
     let unaligned = pages.0.start + 100..pages.at(0..3).end + 1;
-    let key = cache.get(vouch(request(unaligned, Access::REMOTE_READ))).unwrap().key(0);
+    let key = cache.get(vouch(request(unaligned, Access::empty()))).unwrap().key(0);
     assert_eq!(mock.live(), only(pages.at(0..4)));
     for part in [0..4, 0..1, 2..3, 2..4, 2..3] {
         assert_eq!(cache.get(pages.plain(part)).unwrap().key(0), key);
@@ -61,7 +61,7 @@ fn more_rights_widen_an_entry() {
     let (_turn, pages, (cache, mock)) = (turn(), Pages::new(4), mock_cache(""));
     cache.preregister(pages.vouched(0..4)).unwrap();
     let key = cache.get(vouch(request(pages.at(0..1), Access::LOCAL_WRITE))).unwrap().key(0).unwrap();
-    assert_eq!(mock.state().live[&key], (pages.at(0..4), Access::LOCAL_WRITE | Access::REMOTE_READ));
+    assert_eq!(mock.state().live[&key], (pages.at(0..4), Access::LOCAL_WRITE));
     assert_eq!(mock.live().len(), 1);
 }
 
@@ -76,20 +76,21 @@ fn a_merge_that_the_device_refuses_falls_back_to_the_request() {
 }
 
 #[test]
-fn remote_write_is_exact_and_never_cached() {
+fn remote_access_is_exact_and_never_cached() {
     let (_turn, pages, (cache, mock)) = (turn(), Pages::new(2), mock_cache(""));
     cache.preregister(pages.vouched(0..2)).unwrap();
     let exact = pages.0.start + 10..pages.0.start + 20;
-    let writing = request(exact.clone(), Access::all());
+    let remote = [Access::all(), Access::REMOTE_READ].map(|access| request(exact.clone(), access));
     // SAFETY: the pages outlive the guard.
-    for request in [vouch(writing), vouch(writing).persistent(), unsafe { writing.owned() }] {
+    let kinds = |request| [vouch(request), vouch(request).persistent(), unsafe { request.owned() }];
+    for request in remote.into_iter().flat_map(kinds) {
         let guard = cache.get(request).unwrap();
         assert_eq!(mock.live(), [pages.at(0..2), exact.clone()]);
         assert!(cache.find(request).is_none() && !guard.is_cached());
         drop(guard);
         assert_eq!(mock.live(), only(pages.at(0..2)));
     }
-    assert_eq!(mock.state().live[&1].1, Access::REMOTE_READ);
+    assert_eq!(mock.state().live[&1].1, Access::empty());
 }
 
 #[test]

@@ -209,7 +209,7 @@ impl Pages {
     }
 
     pub(crate) fn plain(&self, pages: Range<usize>) -> Request<'_> {
-        request(self.at(pages), Access::REMOTE_READ)
+        request(self.at(pages), Access::empty())
     }
 
     pub(crate) fn vouched(&self, pages: Range<usize>) -> Request<'_> {

@@ -1,4 +1,4 @@
-//! Which port and which GID to use. It makes no system call.
+//! Which port, GID and partition to use. It makes no system call.
 
 #[cfg(test)]
 mod tests;
@@ -8,10 +8,13 @@ use std::net::IpAddr;
 
 use uct_core::{Settings, SetupError};
 
+use super::partition::Pkey;
 use super::port::{Candidate, Fabric, Gid};
 use super::sys::*;
 use super::{Atomics, Port};
-use crate::settings::{IB_GID_INDEX, IB_MTU, IB_SERVICE_LEVEL, IB_TRAFFIC_CLASS};
+use crate::settings::{
+    IB_DEVICE_ATOMICS, IB_GID_INDEX, IB_MEMORY_WINDOWS, IB_MTU, IB_PKEY, IB_SERVICE_LEVEL, IB_TRAFFIC_CLASS,
+};
 
 /// The most characters of an unknown name that an error repeats.
 const NAME_EXCERPT: usize = 80;
@@ -23,12 +26,13 @@ pub(super) struct Found<'a> {
     pub(super) limits: ibv_device_attr,
     pub(super) attr: ibv_port_attr,
     pub(super) gids: Vec<Gid>,
+    pub(super) pkeys: Vec<Pkey>,
     pub(super) megabits: u64,
 }
 
 /// The port with its best GID, or why it is of no use.
 pub(super) fn judge(found: Found<'_>, settings: &Settings) -> Result<Port, SetupError> {
-    let Found { device, number, limits, attr, gids, megabits } = found;
+    let Found { device, number, limits, attr, gids, pkeys, megabits } = found;
     let name = format!("{device}:{number}");
     let refuse = |why: &str, remedy: &str| SetupError::new(format!("use {name}"), why).with_remedy(remedy);
     match attr.state {
@@ -54,6 +58,25 @@ pub(super) fn judge(found: Found<'_>, settings: &Settings) -> Result<Port, Setup
             refuse(&format!("the port has no GID at index {}", index.0), &remedy)
         })?,
     };
+    // RoCE has only the default partition.
+    let wanted = settings.get(&IB_PKEY).filter(|_| gid.fabric == Fabric::InfiniBand);
+    let pkeys = if gid.fabric == Fabric::InfiniBand { pkeys } else { vec![Pkey(0xffff)] };
+    let (pkey_index, pkey) = Pkey::choose(&pkeys, wanted).ok_or_else(|| {
+        let choices: Vec<_> = pkeys.iter().filter_map(|key| Some(key.partition()?.to_string())).collect();
+        match wanted.filter(|_| !choices.is_empty()) {
+            Some(wanted) => refuse(
+                &format!("the port is not in the partition {wanted}"),
+                &format!("set UCT_IB_PKEY to auto, or to one of: {}", choices.join(", ")),
+            ),
+            None => refuse("the port is in no partition", "have the subnet manager add it to one"),
+        }
+    })?;
+    let atomics = match limits.atomic_cap {
+        IBV_ATOMIC_HCA => Atomics::Device,
+        IBV_ATOMIC_GLOB => Atomics::Global,
+        _ => Atomics::None,
+    };
+    let windows = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     // The codes stand for 256 bytes, 512, and so on.
     let most_mtu = settings.get(&IB_MTU).0.ilog2() - 7;
     Ok(Port {
@@ -62,11 +85,12 @@ pub(super) fn judge(found: Found<'_>, settings: &Settings) -> Result<Port, Setup
         max_cqe: count(limits.max_cqe),
         max_qp_wr: count(limits.max_qp_wr),
         max_srq_wr: count(limits.max_srq_wr),
-        atomics: match limits.atomic_cap {
-            IBV_ATOMIC_HCA => Atomics::Device,
-            IBV_ATOMIC_GLOB => Atomics::Global,
-            _ => Atomics::None,
-        },
+        atomics,
+        serves_atomics: atomics == Atomics::Global
+            || (atomics == Atomics::Device && settings.get(&IB_DEVICE_ATOMICS)),
+        claims_windows: limits.device_cap_flags & windows != 0 && settings.get(&IB_MEMORY_WINDOWS),
+        pkey,
+        pkey_index,
         gid: gid.clone(),
         device: device.to_owned(),
         number,

@@ -15,7 +15,8 @@ fn found<'a>(device: &'a str, table: &[(Fabric, &str)]) -> Found<'a> {
     let limits =
         ibv_device_attr { max_srq_wr: 64, max_qp_rd_atom: 16, max_qp_init_rd_atom: 16, ..Default::default() };
     let attr = ibv_port_attr { state: IBV_PORT_ACTIVE, active_mtu: IBV_MTU_2048, ..Default::default() };
-    Found { device, number: 1, limits, attr, gids: (0..).zip(table).map(gid).collect(), megabits: 25_000 }
+    let gids = (0..).zip(table).map(gid).collect();
+    Found { device, number: 1, limits, attr, gids, pkeys: vec![Pkey(0xffff)], megabits: 25_000 }
 }
 
 fn in_state(state: ibv_port_state, found: Found<'_>) -> Found<'_> {

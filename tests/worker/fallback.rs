@@ -1,0 +1,31 @@
+//! A worker whose verbs device is a double.
+
+#[path = "../../uct-ib/tests/double/mod.rs"]
+mod double;
+
+use uct::{Error, Reason, Transport, Worker};
+use uct_conformance::{Subject, case};
+
+use crate::{Group, reason, settings};
+
+fn pair() -> Group<2> {
+    Group::new([(); 2].map(|()| Worker::open(None, &settings("rc,tcp", "lo,double0:1")).unwrap()))
+}
+
+#[test]
+fn tcp_carries_an_endpoint_that_no_rdma_packet_reaches() {
+    case!(Subject::of::<Worker>(), |_| {
+        double::install(double::Model::default());
+        let [choice, _] = pair().talk(0, 1);
+        assert_eq!(choice.transport(), Some("rc"));
+
+        double::change(|model| model.loses_packets = true);
+        let [choice, _] = pair().talk(0, 1);
+        assert_eq!(choice.transport(), Some("tcp"));
+        let why = reason(&choice, "rc");
+        assert!(
+            matches!(why, Reason::Failed(Error::Unreachable(why)) if why.contains("no RDMA packet")),
+            "{why}"
+        );
+    });
+}
