@@ -1,6 +1,6 @@
 //! What runs in the guest.
 
-use Program::{Lib, Perftest, Test};
+use Program::{Lib, Perftest, Soak, Test};
 
 /// A target of the workspace.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -9,6 +9,7 @@ pub(super) enum Program {
     /// The unit tests of a library.
     Lib(&'static str),
     Perftest,
+    Soak,
 }
 
 impl Program {
@@ -18,6 +19,7 @@ impl Program {
             Test(name) => format!("--test={name}"),
             Lib(_) => "--lib".to_owned(),
             Perftest => "--test=tools".to_owned(),
+            Soak => "--test=soak".to_owned(),
         }
     }
 
@@ -25,6 +27,7 @@ impl Program {
         match self {
             Test(name) | Lib(name) => name,
             Perftest => "uct-perftest",
+            Soak => "uct-soak",
         }
     }
 }
@@ -43,7 +46,7 @@ pub(super) struct Suite {
 
 impl Suite {
     pub(super) fn is_tests(&self) -> bool {
-        self.programs != [Perftest]
+        !matches!(self.programs, [Perftest | Soak])
     }
 
     pub(super) fn needs_xpmem(&self) -> bool {
@@ -90,6 +93,7 @@ pub(super) static SUITES: &[Suite] = &[
         ],
         ..PLAIN
     },
+    Suite { name: "soak", programs: &[Soak], runs: &["--transport rc --seed 1 --kills 12"], ..PLAIN },
     Suite { name: "xpmem", programs: &[Lib("uct_mm")], runs: &["on_the_real_driver"], ..PLAIN },
     Suite {
         name: "xpmem-conformance",
