@@ -1,61 +1,38 @@
-//! The table of built-in transports, and all that follows from it.
-#![allow(unused, unreachable_pub, reason = "what is used depends on the features")]
+//! The table of built-in transports.
 
-use std::any::Any;
+use uct_core::transport::Setup;
 
-use uct_core::erased::DynIface;
+use crate::settings::Entry;
+use crate::{Device, Settings, SetupError, Transport};
 
-use crate::{Iface, WithTransport};
+/// What [`Transport`] says of one type, as a value.
+pub(crate) struct Builtin {
+    pub(crate) name: &'static str,
+    pub(crate) settings: fn() -> &'static [&'static dyn Entry],
+    pub(crate) devices: fn(&Settings) -> Vec<Device>,
+    pub(crate) add_to: fn(&mut Setup, Option<&str>) -> Result<(), SetupError>,
+}
+
+impl Builtin {
+    const fn of<T: Transport>() -> Self {
+        Self { name: T::NAME, settings: T::settings, devices: T::devices, add_to: T::add_to }
+    }
+}
 
 macro_rules! transports {
     ($($in_build:meta => $home:ident::$type:ident $(+ $settings:ident)?;)*) => {
+        #[allow(unused, unreachable_pub, reason = "what is used depends on the features")]
         pub(crate) mod types {
             $(#[cfg($in_build)] pub use $home::$type;)*
         }
 
+        #[allow(unused, unreachable_pub, reason = "what is used depends on the features")]
         pub(crate) mod settings {
             $(#[cfg($in_build)] pub use $home::{$($settings::*)?};)*
         }
 
-        pub(crate) const NAMES: &[&str] =
-            &[$(#[cfg($in_build)] <$home::$type as crate::Transport>::NAME,)*];
-
-        /// Runs `work` on the transport that has exactly this name.
-        pub(crate) fn with_named<W: WithTransport>(name: &str, work: W) -> Option<W::Output> {
-            match name {
-                $(#[cfg($in_build)] <$home::$type as crate::Transport>::NAME => {
-                    Some(work.call::<$home::$type>())
-                })*
-                _ => None,
-            }
-        }
-
-        #[allow(clippy::large_enum_variant, reason = "a box would cost a load on every call")]
-        pub(crate) enum Variant {
-            $(#[cfg($in_build)] $type($home::$type),)*
-            Other(Box<dyn DynIface>),
-        }
-
-        impl Variant {
-            pub(crate) fn new(iface: impl Iface) -> Self {
-                let mut slot = Some(iface);
-                $(#[cfg($in_build)] if let Some(iface) = take_if_it_is(&mut slot) {
-                    return Self::$type(iface);
-                })*
-                Self::Other(Box::new(slot.expect("no built-in type took it")))
-            }
-        }
-
-        /// Evaluates one expression for whichever built-in iface a [`Variant`] holds, or another for the box.
-        macro_rules! dispatch {
-            ($variant:expr, $iface:ident => $builtin:expr, $boxed:ident => $other:expr) => {
-                match $variant {
-                    $(#[cfg($in_build)] crate::builtin::Variant::$type($iface) => $builtin,)*
-                    crate::builtin::Variant::Other($boxed) => $other,
-                }
-            };
-        }
-        pub(crate) use dispatch;
+        pub(crate) const ALL: &[Builtin] = &[$(#[cfg($in_build)] Builtin::of::<$home::$type>(),)*];
+        pub(crate) const NAMES: &[&str] = &[$(#[cfg($in_build)] <$home::$type as Transport>::NAME,)*];
     };
 }
 
@@ -71,6 +48,6 @@ transports! {
     all() => crate::Worker;
 }
 
-fn take_if_it_is<T: Any>(slot: &mut dyn Any) -> Option<T> {
-    slot.downcast_mut::<Option<T>>()?.take()
+pub(crate) fn named(name: &str) -> Option<&'static Builtin> {
+    ALL.iter().find(|transport| transport.name.eq_ignore_ascii_case(name.trim()))
 }

@@ -4,20 +4,13 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::sync::Once;
 
+use uct_core::transport::Setup;
+
 use crate::settings::Entry;
-use crate::{AnyIface, Device, Settings, SetupError, Transport, builtin};
+use crate::{AnyIface, Device, Settings, SetupError, builtin};
 
 /// The most characters of an unknown name that an error repeats.
 const NAME_EXCERPT: usize = 80;
-
-/// Work that is compiled once for each transport, for [`with_transport`] to choose from.
-pub trait WithTransport {
-    /// What the work gives.
-    type Output;
-
-    /// Does the work on the transport `T`.
-    fn call<T: Transport>(self) -> Self::Output;
-}
 
 /// The names of the transports in this build, whether or not they work on this machine, and then `auto`.
 pub fn transports() -> &'static [&'static str] {
@@ -34,6 +27,8 @@ pub fn open(name: &str) -> Result<AnyIface, SetupError> {
 
 /// Opens the named transport on `device`, or on its best one if that is `None` or blank.
 ///
+/// The name may be in any letter case, with spaces around it.
+///
 /// ```
 /// use uct::settings::{Count, MAX_ENDPOINTS};
 /// use uct::{Settings, Tx};
@@ -45,49 +40,12 @@ pub fn open(name: &str) -> Result<AnyIface, SetupError> {
 /// ```
 ///
 /// # Errors
-/// Those of [`with_transport`] and [`Transport::open`].
+/// If this build has no such transport, and those of [`Transport::open`](crate::Transport::open).
 pub fn open_with(name: &str, device: Option<&str>, settings: &Settings) -> Result<AnyIface, SetupError> {
-    struct Open<'a>(Option<&'a str>, &'a Settings);
-
-    impl WithTransport for Open<'_> {
-        type Output = Result<AnyIface, SetupError>;
-
-        fn call<T: Transport>(self) -> Self::Output {
-            T::open(self.0, self.1).map(AnyIface::new)
-        }
-    }
-
-    with_transport(name, Open(device.map(str::trim).filter(|device| !device.is_empty()), settings))?
-}
-
-/// Runs `work` with the type of the named transport: one choice at run time, and static dispatch after it.
-///
-/// The name may be in any letter case, with spaces around it.
-///
-/// ```
-/// use uct::{Settings, SetupError, Transport, WithTransport};
-///
-/// struct LongestMessage;
-///
-/// impl WithTransport for LongestMessage {
-///     type Output = Result<usize, SetupError>;
-///
-///     fn call<T: Transport>(self) -> Self::Output {
-///         Ok(T::open(None, &Settings::default())?.attributes().max_message)
-///     }
-/// }
-///
-/// for name in uct::transports() {
-///     println!("{name}: {:?}", uct::with_transport(name, LongestMessage)?);
-/// }
-/// # Ok::<(), SetupError>(())
-/// ```
-///
-/// # Errors
-/// If this build has no such transport. The error lists those that it has.
-pub fn with_transport<W: WithTransport>(name: &str, work: W) -> Result<W::Output, SetupError> {
-    let known = transports().iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
-    known.and_then(|known| builtin::with_named(known, work)).ok_or_else(|| unknown_transport(name))
+    let transport = builtin::named(name).ok_or_else(|| unknown_transport(name))?;
+    let mut setup = Setup::new(settings)?;
+    (transport.add_to)(&mut setup, device.map(str::trim).filter(|device| !device.is_empty()))?;
+    setup.finish()
 }
 
 /// The devices of every transport, usable or not.
@@ -102,18 +60,7 @@ pub fn with_transport<W: WithTransport>(name: &str, work: W) -> Result<W::Output
 /// # Ok::<(), uct::SetupError>(())
 /// ```
 pub fn devices(settings: &Settings) -> Vec<Device> {
-    #[derive(Clone, Copy)]
-    struct Devices<'a>(&'a Settings);
-
-    impl WithTransport for Devices<'_> {
-        type Output = Vec<Device>;
-
-        fn call<T: Transport>(self) -> Self::Output {
-            T::devices(self.0)
-        }
-    }
-
-    with_each(Devices(settings)).flatten().collect()
+    builtin::ALL.iter().flat_map(|transport| (transport.devices)(settings)).collect()
 }
 
 /// Every setting in this build, once: the common ones, and then each transport's.
@@ -124,19 +71,10 @@ pub fn devices(settings: &Settings) -> Vec<Device> {
 /// }
 /// ```
 pub fn schema() -> Vec<&'static dyn Entry> {
-    #[derive(Clone, Copy)]
-    struct Entries;
-
-    impl WithTransport for Entries {
-        type Output = &'static [&'static dyn Entry];
-
-        fn call<T: Transport>(self) -> Self::Output {
-            T::settings()
-        }
-    }
-
     let mut seen = HashSet::new();
-    let entries = uct_core::settings::ALL.iter().chain(with_each(Entries).flatten());
+    let entries = uct_core::settings::ALL
+        .iter()
+        .chain(builtin::ALL.iter().flat_map(|transport| (transport.settings)()));
     entries.copied().filter(|entry| seen.insert(entry.variable())).collect()
 }
 
@@ -162,10 +100,6 @@ pub fn settings_from_env_with(more: &[&'static dyn Entry]) -> Result<Settings, S
         let _ = io::stderr().write_all(warnings.as_bytes());
     });
     Ok(settings)
-}
-
-fn with_each<W: WithTransport + Copy>(work: W) -> impl Iterator<Item = W::Output> {
-    transports().iter().filter_map(move |name| builtin::with_named(name, work))
 }
 
 fn unknown_transport(name: &str) -> SetupError {

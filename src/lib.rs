@@ -43,16 +43,16 @@
 //! | `tcp` | `Tcp` | any host, over IPv4 or IPv6, without encryption |
 //! | `auto` | [`Worker`] | each peer through the best of those |
 //!
-//! | To choose one | Use |
-//! |---|---|
-//! | when compiling | its type, and [`Transport::open`] |
-//! | at run time | [`open`] or [`open_with`], which give an [`AnyIface`] |
-//! | at run time, with code compiled for each | [`with_transport`] |
+//! [`open`] and [`open_with`] choose one by name at run time. That costs nothing, since every type is the same engine.
 //!
 //! A program whose peers may be on this host or another wants `open("auto")`: the [`Worker`] has one address and
 //! one fd, and chooses for each peer.
 //!
 //! [`devices`] tells what works on this machine, and [`settings`] what can be tuned.
+//!
+//! # Tagged messages
+//!
+//! The module [`tag`] has messages of any length, matched as in MPI. They share a worker with everything else.
 //!
 //! # Memory
 //!
@@ -68,42 +68,35 @@
 //!
 //! | For | Add |
 //! |---|---|
-//! | messages of any length, matched by tag as in MPI | `uct-tag` |
 //! | ranks and addresses under `mpirun` or `srun` | `uct-pmix` |
-//! | a transport of your own, and its tests | `uct-core`, `uct-conformance` |
+//! | the tests of a [transport] of your own | `uct-conformance` |
 //! | the registration cache by itself | `uct-ib` |
 //!
 //! Items that these pages do not show are no part of the API, and may change in any release.
 
-mod any;
 mod builtin;
 mod discovery;
-#[cfg(test)]
-#[path = "../tests/fixtures/mod.rs"]
-mod fixtures;
 pub mod listener;
 pub mod settings;
+pub mod tag;
+mod tls;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 mod worker;
 
-pub use any::AnyIface;
-#[allow(unused_imports, unreachable_pub, reason = "a build may have no transport")]
 pub use builtin::types::*;
 pub use discovery::{
-    WithTransport, devices, open, open_with, schema, settings_from_env, settings_from_env_with, transports,
-    with_transport,
+    devices, open, open_with, schema, settings_from_env, settings_from_env_with, transports,
 };
 pub use ucs;
-#[doc(inline)]
-pub use uct_core::erased::AnySender;
 pub use uct_core::transport::{InFlight, Piece};
 pub use uct_core::{
-    Atomic, AtomicOp, Attributes, Buffer, Completion, Device, Domain, Ep, Error, Event, Features, Iface,
-    IfaceExt, Kept, Limit, Local, Malformed, Message, Packer, Payload, Posted, RESERVED_TOKEN, Refused,
-    Region, Result, Retired, Rights, Rkey, Scope, Settings, SetupError, Span, Status, Token, Transport, Tx,
+    Atomic, AtomicOp, Attributes, Buffer, Choice, Completion, Device, Domain, Done, Ep, Error, Event,
+    Features, HasSender, Iface, IfaceExt, Kept, Limit, Local, Malformed, Message, Outcome, Packer, Payload,
+    Posted, RESERVED_TOKEN, Reason, Refused, Region, Request, Result, Retired, Returned, Rights, Rkey, Scope,
+    Sender, Settings, SetupError, Span, Status, Ticket, Token, Transport, Tx, iface, transport,
 };
-pub use worker::{Choice, Reason, Worker, WorkerSender};
+pub use worker::{AnyIface, Worker};
 
 #[cfg(all(doctest, feature = "posix"))]
 #[doc = include_str!("../README.md")]

@@ -18,7 +18,7 @@ pub use uct_core::settings::*;
 
 #[allow(unused_imports, unreachable_pub, reason = "a build may have no transport with settings")]
 pub use crate::builtin::settings::*;
-pub use crate::worker::{TLS, TransportList};
+pub use crate::tls::{TLS, TransportList};
 
 /// Hides each crate's list of its own settings. The whole list is [`schema`](crate::schema).
 #[allow(dead_code, hidden_glob_reexports)]

@@ -4,11 +4,8 @@
 use uct::Settings;
 use uct::settings::CMA_ANY_PTRACER;
 
-mod support;
-
 uct_conformance::suite!(
     uct::Cma,
     optional = true,
     settings = Settings::default().with(&CMA_ANY_PTRACER, true).unwrap(),
-    forge = |address| support::with_another_secret("cma", address),
 );

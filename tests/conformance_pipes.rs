@@ -2,6 +2,5 @@
 
 #[path = "../examples/transport/pipes/mod.rs"]
 mod pipes;
-mod support;
 
-uct_conformance::suite!(pipes::Pipes, forge = |address| support::with_another_secret("pipes", address));
+uct_conformance::suite!(pipes::Pipes);

@@ -6,14 +6,7 @@ use std::time::Duration;
 use uct::settings::{Entry, KEEPALIVE_TIMEOUT, NET_DEVICES};
 use uct::{Rc, Settings};
 
-mod support;
-
-uct_conformance::suite!(
-    Rc,
-    optional = true,
-    settings = settings(),
-    forge = |address| support::with_another_secret("rc", address)
-);
+uct_conformance::suite!(Rc, optional = true, settings = settings());
 
 fn settings() -> Settings {
     let settings = NET_DEVICES.apply(Settings::default(), "lo").unwrap();

@@ -6,13 +6,7 @@ use std::time::Duration;
 use uct::settings::{Entry, KEEPALIVE_TIMEOUT, NET_DEVICES};
 use uct::{Settings, Tcp};
 
-mod support;
-
-uct_conformance::suite!(
-    Tcp,
-    settings = settings(),
-    forge = |address| support::with_another_secret("tcp", address)
-);
+uct_conformance::suite!(Tcp, settings = settings());
 
 fn settings() -> Settings {
     let settings = NET_DEVICES.apply(Settings::default(), "lo").unwrap();

@@ -8,18 +8,7 @@ use std::process::Command;
 
 use support::{time_limit, usable_transports};
 use uct::settings::KEEP_MAX;
-use uct::{Settings, Transport, Tx, WithTransport};
-
-/// A transport's name and the variables of its own settings.
-struct Describe;
-
-impl WithTransport for Describe {
-    type Output = (&'static str, Vec<String>);
-
-    fn call<T: Transport>(self) -> Self::Output {
-        (T::NAME, T::settings().iter().map(|entry| entry.variable()).collect())
-    }
-}
+use uct::{Settings, Transport, Tx};
 
 #[test]
 fn each_feature_brings_its_transport() {
@@ -29,7 +18,7 @@ fn each_feature_brings_its_transport() {
     }
     for (name, on) in features!("self" "posix" "sysv" "cma" "xpmem" "rc" "tcp") {
         assert_eq!(uct::transports().contains(&name), on, "{name}");
-        assert_eq!(uct::with_transport(name, Describe).is_ok(), on, "{name}");
+        assert_eq!(uct::open(name).is_err_and(|why| why.to_string().contains("has none")), !on, "{name}");
     }
     assert_eq!(uct::transports().last(), Some(&"auto"));
 }
@@ -39,7 +28,6 @@ fn names_are_taken_as_people_type_them() {
     let _limit = time_limit(60);
     for name in usable_transports() {
         for typed in [name.to_owned(), name.to_uppercase(), format!(" \t{name}\r\n")] {
-            assert_eq!(uct::with_transport(&typed, Describe).unwrap().0, name);
             assert_eq!(uct::open(&typed).unwrap().attributes().transport, name);
         }
     }
@@ -53,7 +41,7 @@ fn an_unknown_name_gives_the_list_on_one_short_line() {
         assert!(message.contains(&uct::transports().join(", ")), "{message}");
         assert!(message.len() < 400 && !message.contains('\n'), "{message}");
     }
-    assert!(uct::with_transport("posx", Describe).unwrap_err().to_string().contains("\"posx\""));
+    assert!(uct::open("posx").unwrap_err().to_string().contains("\"posx\""));
 }
 
 #[test]
@@ -87,10 +75,7 @@ fn the_schema_has_every_setting_once() {
     let variables: HashSet<_> = uct::schema().iter().map(|entry| entry.variable()).collect();
     assert_eq!(variables.len(), uct::schema().len());
     assert!(variables.contains("UCT_ALLOC_METHODS") && variables.contains("UCT_KEEP_MAX"));
-    for name in uct::transports() {
-        let (_, own) = uct::with_transport(name, Describe).unwrap();
-        assert!(own.iter().all(|variable| variables.contains(variable)), "{own:?}");
-    }
+    assert!(uct::Worker::settings().iter().all(|entry| variables.contains(&entry.variable())));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A transport of one's own, made of `uct-core` and system calls: `cargo run --example transport`.
+//! A transport of one's own, made of `uct::transport` and system calls: `cargo run --example transport`.
 //!
 //! The transport is in `pipes/`, and `tests/conformance_pipes.rs` runs the conformance suite on it. This program
 //! shows it doing what it has no code for: a copy of the program gets a megabyte, and puts it back reversed.
@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use pipes::Pipes;
-use uct_core::{Event, Iface, IfaceExt, Region, Rights, Settings, Transport, Tx};
+use uct::{Event, Iface, IfaceExt, Region, Rights, Settings, Transport, Tx};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 

@@ -1,7 +1,7 @@
 //! Any bytes give the same frames and the same error, however they are cut, and never a panic.
 #![no_main]
 
-#[path = "../../crates/uct-tcp/tests/reader/mod.rs"]
+#[path = "../../uct-tcp/tests/reader/mod.rs"]
 mod reader;
 
 use reader::read;

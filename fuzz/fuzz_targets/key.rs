@@ -1,16 +1,16 @@
 //! Any key is refused or comes back from its own encoding, and none is imported without its owner's answer.
 #![no_main]
 
-#[path = "../../crates/uct-core/src/transport/format.rs"]
+#[path = "../../uct-core/src/transport/format.rs"]
 #[allow(dead_code, unfulfilled_lint_expectations)]
 mod format;
-#[path = "../../crates/uct-core/src/transport/key.rs"]
+#[path = "../../uct-core/src/transport/key.rs"]
 mod key;
 
 use std::sync::LazyLock;
 
 use key::Key;
-use uct::{Error, Iface, Malformed, Result, Settings, Tx};
+use uct::{Malformed, Settings, Tx};
 use uct_fuzz::scripted::{self, Scripted};
 
 static SETTINGS: LazyLock<Settings> = LazyLock::new(Settings::default);
@@ -30,7 +30,6 @@ fn check(bytes: &[u8]) {
     if let Ok(key) = Key::parse(bytes) {
         assert_eq!(key.encode(), bytes);
     }
-    let (mut iface, _peer) = Scripted::open(&SETTINGS);
-    let ep = iface.connect(&[]).unwrap();
+    let (mut iface, ep, _peer) = Scripted::open(&SETTINGS);
     assert!(iface.import(ep, bytes).is_err());
 }

@@ -161,8 +161,8 @@ fn seeds() -> Vec<Vec<u8>> {
     let suspension: Vec<u8> = calls(&[OTHER_SIDE | SUSPEND, OTHER_SIDE | SUSPEND, OTHER_SIDE | RESTORE, GET]);
     let ending: Vec<u8> = calls(&[RELEASE, OTHER_SIDE | NEW_REGION, CLOSE]);
     let fixtures = ["address", "ready", "reached", "skip", "stop", "quiet", "key", "goodbye", "refusal"];
-    let frames = fixtures.map(|name| step(FRAME, &fixtures::RC_2.get(name)));
-    let records = ["immediate", "credits only"].map(|name| step(RECORD, &fixtures::RC_2.get(name)));
+    let frames = fixtures.map(|name| step(FRAME, &fixtures::RC.get(name)));
+    let records = ["immediate", "credits only"].map(|name| step(RECORD, &fixtures::RC.get(name)));
     let mut seeds = Vec::new();
     for intrusion in frames.into_iter().chain(records).chain([Vec::new()]) {
         seeds.push([&[0][..], &intrusion, &grant].concat());

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use ucs::os::PrivateFd;
 // The included files look for these here.
-use uct::{Error, Malformed, Result, Settings};
+use uct::{Malformed, Settings};
 
 /// Writes `seeds` into the corpus, which is the first directory on the command line.
 pub fn sow(seeds: impl IntoIterator<Item = Vec<u8>>) {
@@ -35,4 +35,9 @@ pub fn socket_pair() -> (PrivateFd, UnixStream) {
 /// `fd`, as the library holds its own.
 pub fn private(fd: impl Into<std::os::fd::OwnedFd>) -> PrivateFd {
     PrivateFd::open(|| Ok::<_, ()>(fd.into())).unwrap()
+}
+
+/// The address that has this body.
+pub fn seal_address(body: &[u8]) -> Vec<u8> {
+    scripted::format::Format { magic: *b"UCTA", version: 2 }.seal(body)
 }

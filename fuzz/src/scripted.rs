@@ -1,54 +1,52 @@
 //! The real engine over a transport whose one peer is the fuzzer's input.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use rustix::event::{EventfdFlags, eventfd};
-use ucs::racy::{Memory, RacyMut};
-use uct_core::transport::{Block, Core, Driver, Engine, Grant, Handler, Host, Link, PrivateDomain, Reach};
-use uct_core::{Attributes, Ep, Error, Features, Result, Settings};
+use ucs::racy::Memory;
+use uct_core::transport::{
+    Block, Core, Driver, Fill, Grant, Host, Link, MAX_HEADER, PrivateDomain, Reach, Setup, Signal,
+};
+use uct_core::{Attributes, Ep, Error, Features, Iface, Result, Settings};
 
 use crate::input::{step, take, word};
 
-#[path = "../../crates/uct-core/src/transport/format.rs"]
+#[path = "../../uct-core/src/transport/format.rs"]
 #[allow(dead_code, unfulfilled_lint_expectations)]
-mod format;
-#[path = "../../crates/uct-core/src/transport/key.rs"]
+pub(crate) mod format;
+#[path = "../../uct-core/src/transport/key.rs"]
 #[allow(dead_code)]
 mod key;
 
-/// The peer's process.
-pub const PEER: u64 = 7;
+/// So short that a small input reaches the code for long transfers.
+const MAX_MESSAGE: usize = 160;
 /// The kinds of step that are the peer's. Those from [`FIRST_CALL`] on are left to each target.
 pub const RECORD: u8 = 0;
 pub const BULK: u8 = 1;
 pub const TOGGLE_ROOM: u8 = 2;
 pub const FIRST_CALL: u8 = 3;
 
-uct_core::engine_iface! {
+uct_core::iface! {
     /// An iface that receives what its [`Peer`] is told to say.
-    pub struct Scripted(Player);
+    pub struct Scripted;
 }
 
 impl Scripted {
-    pub fn open(settings: &Settings) -> (Self, Peer) {
-        let peer = Peer::default();
-        let fd = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
-        let player = Player { peer: peer.clone(), fd, ep: None, is_held: true };
-        let attributes = Attributes::new(Peer::NAME, "memory", Features::CPU_ATOMICS, Peer::MAX_MESSAGE);
-        let domain = Arc::new(PrivateDomain::new(settings));
-        (Self(Engine::new(peer.clone(), player, attributes, domain, settings)), peer)
-    }
-
-    pub fn core(&mut self) -> &mut Core<Peer> {
-        self.0.halves().unwrap().1
+    /// The iface, with its one endpoint.
+    pub fn open(settings: &Settings) -> (Self, Ep, Peer) {
+        let (peer, mut setup) = (Peer::default(), Setup::new(settings).unwrap());
+        setup.add_lane(peer.clone(), Player { peer: peer.clone(), ep: None });
+        let attributes = Attributes::new("scripted", "memory", Features::CPU_ATOMICS, MAX_MESSAGE);
+        setup.add_transport::<Peer>(attributes, Arc::new(PrivateDomain::new(settings))).unwrap();
+        let mut iface: Self = setup.finish().unwrap();
+        let ep = iface.connect(&iface.short_address()).unwrap();
+        (iface, ep, peer)
     }
 }
 
 /// The key of one of the peer's regions.
 pub fn key(region: u64) -> Vec<u8> {
-    key::Key { process: PEER, region }.encode()
+    key::Key { process: ucs::os::Process::current().id(), region }.encode()
 }
 
 /// Seeds from what the code itself says: two sides make their calls, and each hears the other, turn by turn.
@@ -96,21 +94,8 @@ impl Peer {
 }
 
 impl Link for Peer {
-    const NAME: &'static str = "scripted";
-    /// So short that a small input reaches the code for long transfers.
-    const MAX_MESSAGE: usize = 160;
-    const DELIVERS_ON_SEND: bool = false;
-    type Conn = ();
-    type Window = std::convert::Infallible;
-
-    fn send(
-        &mut self,
-        (): &mut (),
-        tag: u16,
-        max_len: usize,
-        fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
-    ) -> Result<()> {
-        assert!(max_len <= Self::MAX_RECORD);
+    fn send(&mut self, _: Ep, tag: u16, max_len: usize, fill: Fill<'_>) -> Result<()> {
+        assert!(max_len <= MAX_MESSAGE + MAX_HEADER);
         if self.script().is_full {
             return Err(Error::WouldBlock);
         }
@@ -120,15 +105,19 @@ impl Link for Peer {
         Ok(())
     }
 
-    fn has_room(&mut self, (): &mut ()) -> bool {
+    fn delivers_on_send(&self) -> bool {
+        false
+    }
+
+    fn has_room(&mut self, _: Ep) -> bool {
         !self.script().is_full
     }
 
-    fn grant(&mut self, (): &mut (), _: &Arc<Block>) -> Result<Option<Grant>> {
+    fn grant(&mut self, _: Ep, _: &Arc<Block>) -> Result<Option<Grant>> {
         Ok(Some(Grant::default()))
     }
 
-    fn attach(&mut self, (): &mut (), _: Grant, len: u64, _: bool) -> Result<Reach<Self::Window>> {
+    fn attach(&mut self, _: Ep, _: Grant, len: u64, _: bool) -> Result<Reach> {
         if !(1..=4096).contains(&len) {
             return Err(Error::Protocol("it has no region of that length"));
         }
@@ -139,35 +128,24 @@ impl Link for Peer {
 
 pub struct Player {
     peer: Peer,
-    fd: OwnedFd,
+    /// The endpoint, unless it is held.
     ep: Option<Ep>,
-    is_held: bool,
 }
 
 impl Driver for Player {
-    type Link = Peer;
+    fn signal(&mut self, _: &mut Core, _: Signal) {}
 
-    fn address(&self) -> &[u8] {
-        &[]
-    }
-
-    fn connect(&mut self, core: &mut Core<Peer>, _: &[u8]) -> Result<Ep> {
-        let ep = core.admit()?;
-        core.establish(ep, PEER, ());
-        Ok(*self.ep.insert(ep))
-    }
-
-    fn poll(&mut self, host: &mut Host<'_, Peer, impl Handler<Peer>>) -> usize {
-        let Some(ep) = self.ep.filter(|_| !self.is_held) else { return 0 };
+    fn poll(&mut self, host: &mut Host<'_>) -> usize {
+        let Some(ep) = self.ep else { return 0 };
         let next = self.peer.script().coming.pop_front();
         match next {
             None if self.peer.script().has_died => host.core.hang_up(ep),
             None => return 0,
             Some(next) if !host.core.accepts(ep, next.1) => {
-                self.is_held = true;
+                self.ep = None;
                 self.peer.script().coming.push_front(next);
             }
-            Some((RECORD, tag, bytes)) => host.deliver(ep, tag, bytes[..].into()),
+            Some((RECORD, tag, bytes)) => _ = host.deliver(ep, tag, bytes[..].into()),
             Some((_, tag, bytes)) => {
                 let mut bytes = &bytes[..];
                 let head = [word(&mut bytes), word(&mut bytes)];
@@ -179,21 +157,15 @@ impl Driver for Player {
         1
     }
 
-    fn resume(&mut self, _: Ep) {
-        self.is_held = false;
+    fn resume(&mut self, _: &mut Core, ep: Ep) {
+        self.ep = Some(ep);
     }
 
-    fn detach(&mut self, _: &mut Peer, _: Ep, _: Option<()>) {
+    fn detach(&mut self, _: &mut Core, _: Ep) {
         self.ep = None;
     }
 
-    fn arm(&mut self, _: &mut Core<Peer>) -> bool {
+    fn arm(&mut self, _: &mut Core) -> bool {
         false
-    }
-}
-
-impl AsFd for Player {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
     }
 }

@@ -8,14 +8,16 @@ use tokio::task::spawn_blocking;
 
 use super::endpoint::{Endpoint, until};
 use super::state::Shared;
+use super::tagged::AsyncTagged;
 use super::wakeups::Wakeups;
 use crate::listener::{Answer, Call, Request};
-use crate::{AnyIface, Attributes, Domain, Error, Iface, Result, Settings, SetupError};
+use crate::tag::Tagged;
+use crate::{AnyIface, Attributes, Domain, Ep, Error, Iface, Result, Settings, SetupError, Tx};
 
 /// An iface that a tokio task drives. Clones share it, and it is dropped with the last of them and of its
 /// [`Endpoint`]s.
 pub struct AsyncIface<I: Iface = AnyIface> {
-    shared: Arc<Shared<I>>,
+    pub(super) shared: Arc<Shared<I>>,
     address: Arc<[u8]>,
     attributes: Arc<Attributes>,
     domain: Arc<dyn Domain>,
@@ -30,12 +32,32 @@ impl<I: Iface> AsyncIface<I> {
     /// # Panics
     /// Outside a tokio runtime with I/O enabled.
     pub fn new(iface: I) -> Result<Self> {
+        Self::start(iface.into(), false)
+    }
+
+    pub(super) fn start(iface: Tagged<I>, serves_tags: bool) -> Result<Self> {
         Ok(Self {
             address: iface.address().into(),
             attributes: Arc::new(iface.attributes().clone()),
             domain: iface.domain().clone(),
-            shared: Shared::start(iface)?,
+            shared: Shared::start(iface, serves_tags)?,
         })
+    }
+
+    /// The calls for tagged messages, on this iface and its endpoints.
+    ///
+    /// From now on an endpoint that has no handle yet is not paused, since its tagged messages need none.
+    pub fn tagged(&self) -> AsyncTagged<I> {
+        let _ = self.shared.with(|iface, registry| {
+            if !std::mem::replace(&mut registry.serves_tags, true) {
+                for &ep in registry.unclaimed.values() {
+                    registry.peers.entry(ep).and_modify(|peer| peer.paused = false);
+                    let _ = iface.resume(ep);
+                }
+            }
+            Ok(())
+        });
+        AsyncTagged(self.clone())
     }
 
     /// The bytes that a peer needs to connect. They hold a secret: whoever has them can.
@@ -59,11 +81,14 @@ impl<I: Iface> AsyncIface<I> {
     /// # Errors
     /// Those of [`Iface::connect`], or the reason why the endpoint failed.
     pub async fn connect(&self, address: &[u8]) -> Result<Endpoint<I>> {
+        Ok(self.reach(address).await?.claim())
+    }
+
+    pub(super) async fn reach(&self, address: &[u8]) -> Result<Endpoint<I>> {
         let held = self
             .shared
-            .with(|iface, books| Ok(Endpoint::hold(&self.shared, books, iface.connect(address)?)))?;
-        held.until_up().await?;
-        Ok(held.claim())
+            .with(|iface, registry| Ok(Endpoint::hold(&self.shared, registry, iface.connect(address)?)))?;
+        held.until_up().await.map(|()| held)
     }
 
     /// Waits for an endpoint that has had no handle yet: one from a peer that knows the address.
@@ -71,11 +96,11 @@ impl<I: Iface> AsyncIface<I> {
     /// # Errors
     /// If the runtime that drove the iface has shut down.
     pub async fn incoming(&self) -> Result<Endpoint<I>> {
-        let arrivals = self.shared.lock().books.arrivals.clone();
+        let arrivals = self.shared.lock().registry.arrivals.clone();
         let held = until(&arrivals, || {
-            self.shared.with(|_, books| {
-                let ep = books.next_incoming().ok_or(Error::WouldBlock)?;
-                Ok(Endpoint::hold(&self.shared, books, ep))
+            self.shared.with(|_, registry| {
+                let ep = registry.next_incoming().ok_or(Error::WouldBlock)?;
+                Ok(Endpoint::hold(&self.shared, registry, ep))
             })
         });
         Ok(held.await?.claim())
@@ -87,18 +112,12 @@ impl<I: Iface> AsyncIface<I> {
     /// # Errors
     /// Those of [`Request::accept`] and [`Accepting::poll`](crate::listener::Accepting::poll).
     pub async fn accept(&self, request: Request, reply: &[u8]) -> Result<Endpoint<I>> {
-        let _under_way = AcceptUnderWay::new(&self.shared);
         let mut accepting = self.shared.with(|iface, _| request.accept(iface, reply))?;
-        let wakeups = Wakeups::new(&accepting)?;
-        loop {
+        let (wakeups, mut held) = (Wakeups::new(&accepting)?, None);
+        while self.poll_holding(&mut held, |iface| (accepting.poll(iface), accepting.ep()))?.is_none() {
             wakeups.wait().await?;
-            let held = self.shared.with(|iface, books| {
-                Ok(accepting.poll(iface)?.map(|ep| Endpoint::hold(&self.shared, books, ep)))
-            })?;
-            if let Some(held) = held {
-                return Ok(held.claim());
-            }
         }
+        Ok(held.ok_or(Error::StaleEp)?.claim())
     }
 
     /// Calls the listener at `place` with private `data`, and returns its answer. If it is dropped after the
@@ -118,29 +137,30 @@ impl<I: Iface> AsyncIface<I> {
     }
 
     async fn finish(&self, mut call: Call) -> Result<Answer<Endpoint<I>>> {
-        let wakeups = Wakeups::new(&call)?;
-        let mut held: Option<Endpoint<I>> = None;
+        let (wakeups, mut held) = (Wakeups::new(&call)?, None);
         loop {
-            let bells = held.as_ref().map(|held| held.bells().clone());
-            let changed = bells.as_ref().map(|bells| bells.writable.notified());
-            let answer = self.shared.with(|iface, books| {
-                let answer = call.poll(iface);
-                let Some(ep) = call.ep() else { return answer };
-                held.get_or_insert_with(|| Endpoint::hold(&self.shared, books, ep));
-                // The books know why an endpoint failed, and the call only that it has.
-                answer.map_err(|error| books.peer(ep).end.and_then(Result::err).unwrap_or(error))
-            })?;
-            match (answer, changed) {
-                (Some(Answer::Rejected { reply }), _) => return Ok(Answer::Rejected { reply }),
-                (Some(Answer::Accepted { reply, .. }), _) => {
-                    return Ok(Answer::Accepted { ep: held.ok_or(Error::StaleEp)?.claim(), reply });
+            match self.poll_holding(&mut held, |iface| (call.poll(iface), call.ep()))? {
+                Some(answer) => {
+                    return Ok(answer.map(|_| held.expect("an accepted call has its endpoint").claim()));
                 }
-                (None, Some(changed)) => wakeups.wait_or(changed).await?,
-                (None, None) if held.is_none() => wakeups.wait().await?,
-                // The endpoint is new: look again, now with its bell.
-                (None, None) => {}
+                None => wakeups.wait().await?,
             }
         }
+    }
+
+    /// Holds the endpoint that `poll` names, under the same lock, so that `incoming` cannot take it.
+    fn poll_holding<T>(
+        &self,
+        held: &mut Option<Endpoint<I>>,
+        poll: impl FnOnce(&mut Tagged<I>) -> (Result<T>, Option<Ep>),
+    ) -> Result<T> {
+        self.shared.with(|iface, registry| {
+            let (result, ep) = poll(iface);
+            if let Some(ep) = ep {
+                held.get_or_insert_with(|| Endpoint::hold(&self.shared, registry, ep));
+            }
+            result
+        })
     }
 }
 
@@ -156,29 +176,6 @@ pub(super) async fn with_lookup<T: Send + 'static>(
     spawn_blocking(move || open(&owned))
         .await
         .map_err(|error| SetupError::new(format!("look up {place:?}"), error))?
-}
-
-/// Keeps `incoming` from taking the endpoint of an accepted client.
-struct AcceptUnderWay<'a, I> {
-    shared: &'a Shared<I>,
-    ticket: u64,
-}
-
-impl<'a, I> AcceptUnderWay<'a, I> {
-    fn new(shared: &'a Shared<I>) -> Self {
-        let books = &mut shared.lock().books;
-        let ticket = books.ticket();
-        books.accepts.insert(ticket);
-        Self { shared, ticket }
-    }
-}
-
-impl<I> Drop for AcceptUnderWay<'_, I> {
-    fn drop(&mut self) {
-        let books = &mut self.shared.lock().books;
-        books.accepts.remove(&self.ticket);
-        books.arrivals.notify_waiters();
-    }
 }
 
 impl<I: Iface> Clone for AsyncIface<I> {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::tag::OwnedMessage;
 use crate::{Error, Message, Result};
 
 /// An endpoint is paused when its untaken messages reach this many bytes, and resumed at half of it.
@@ -10,16 +11,6 @@ const INBOX_LIMIT: usize = 256 << 10;
 /// A closing endpoint cannot be paused, so this bounds what a peer can send that ignores the close.
 const CLOSING_LIMIT: usize = 256 << 20;
 const OVERHEAD: usize = 64;
-
-/// A copy of a [`Message`], from [`Endpoint::recv`](super::Endpoint::recv).
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct OwnedMessage {
-    /// The id that the sender gave it.
-    pub id: u8,
-    /// Its bytes.
-    pub payload: Vec<u8>,
-}
 
 #[derive(Default)]
 pub(super) struct Inbox {
@@ -33,7 +24,7 @@ impl Inbox {
         self.overflowed |= self.bytes >= CLOSING_LIMIT;
         if !self.overflowed {
             self.bytes += message.payload.len() + OVERHEAD;
-            self.messages.push_back(OwnedMessage { id: message.id, payload: message.payload.to_vec() });
+            self.messages.push_back(message.into());
         }
     }
 

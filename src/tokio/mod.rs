@@ -1,7 +1,9 @@
 //! Awaitable calls on any iface, under the feature `tokio`.
 //!
 //! An [`AsyncIface`] owns an iface, which a task progresses when its fd is readable. Its [`Endpoint`]s send,
-//! receive and reach remote memory. Handles can be cloned and used by several tasks at once, and any future can
+//! receive and reach remote memory, and an [`AsyncTagged`] has the calls for tagged messages.
+//!
+//! Handles can be cloned and used by several tasks at once, and any future can
 //! be dropped at any point without the loss of a message.
 //!
 //! ```
@@ -22,16 +24,15 @@ mod endpoint;
 mod iface;
 mod inbox;
 mod listener;
+mod request;
+mod spin;
 mod state;
+mod tagged;
 mod wakeups;
 
 pub use endpoint::Endpoint;
 pub use iface::AsyncIface;
-pub use inbox::OwnedMessage;
 pub use listener::AsyncListener;
-// For `uct-tag`, and no part of the API.
-#[doc(hidden)]
-pub use {
-    endpoint::until,
-    wakeups::{NO_RUNTIME, Wakeups},
-};
+pub use tagged::AsyncTagged;
+
+pub use crate::tag::OwnedMessage;

@@ -1,14 +1,17 @@
-//! What the driving task and the handles share: the iface, and the books that its events go into.
+//! What the driving task and the handles share: the iface, and the registry of endpoints that its events go into.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::time::Instant;
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::inbox::Inbox;
+use super::spin::Spin;
 use super::wakeups::{NO_RUNTIME, Wakeups};
-use crate::{Completion, Ep, Error, Event, Iface, Local, Result, Token, Tx};
+use crate::tag::Tagged;
+use crate::{Ep, Error, Event, Iface, Result, Tx};
 
 /// Calls of `progress` in one turn of the driving task.
 const ROUNDS: usize = 8;
@@ -20,20 +23,18 @@ pub(super) struct Shared<I> {
 }
 
 pub(super) struct State<I> {
-    pub(super) iface: I,
-    pub(super) books: Books,
+    pub(super) iface: Tagged<I>,
+    pub(super) registry: Registry,
 }
 
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct Registry {
     pub(super) peers: HashMap<Ep, Peer>,
-    /// Operations that await completion. The transport bounds their number.
-    pub(super) pending: HashMap<Token, Pending>,
     /// Endpoints that are up and have had no handle, by the ticket of their arrival.
     pub(super) unclaimed: BTreeMap<u64, Ep>,
-    /// The tickets of the accepts under way. Any endpoint that arrived after one began may be its.
-    pub(super) accepts: BTreeSet<u64>,
-    /// Rung when `incoming` should look again.
+    /// Tagged messages come without a handle, so an endpoint that has none must not be paused.
+    pub(super) serves_tags: bool,
+    /// Notified when `incoming` should look again.
     pub(super) arrivals: Arc<Notify>,
     pub(super) stopped: bool,
     tickets: u64,
@@ -42,7 +43,7 @@ pub(super) struct Books {
 /// What is known of one endpoint. It outlives the endpoint for as long as it is held.
 #[derive(Default)]
 pub(super) struct Peer {
-    pub(super) bells: Arc<Bells>,
+    pub(super) notifiers: Arc<Notifiers>,
     pub(super) inbox: Inbox,
     /// Handles, and futures that are about to become one.
     pub(super) holds: usize,
@@ -52,38 +53,26 @@ pub(super) struct Peer {
     /// Its ticket, once it is up.
     pub(super) arrival: Option<u64>,
     pub(super) end: Option<Result<()>>,
-    /// What a flush found, kept here in case its future was dropped.
-    pub(super) flush_failure: Option<Error>,
 }
 
 #[derive(Default)]
-pub(super) struct Bells {
+pub(super) struct Notifiers {
     /// A message came, or the endpoint ended.
     pub(super) readable: Notify,
     /// The endpoint came up, has room, or ended.
     pub(super) writable: Notify,
-}
-
-pub(super) struct Pending {
-    pub(super) waiter: oneshot::Sender<Finished>,
-    pub(super) flushes: Option<Ep>,
-}
-
-/// A [`Completion`] that can leave the handler.
-pub(super) struct Finished {
-    pub(super) result: Result<()>,
-    pub(super) local: Option<Local>,
-    pub(super) value: Option<u64>,
+    /// Senders that found no room queue here, so that room wakes one of them and not all.
+    pub(super) turn: tokio::sync::Mutex<()>,
 }
 
 impl<I: Iface> Shared<I> {
     /// Spawns the driving task. It has only a weak reference, so that the last handle drops the iface at once.
-    pub(super) fn start(iface: I) -> Result<Arc<Self>> {
+    pub(super) fn start(iface: Tagged<I>, serves_tags: bool) -> Result<Arc<Self>> {
         let wakeups = Arc::new(Wakeups::new(&iface)?);
-        let state = Mutex::new(State { iface, books: Books::default() });
+        let state = Mutex::new(State { iface, registry: Registry { serves_tags, ..Registry::default() } });
         let shared = Arc::new(Self { state, wakeups: wakeups.clone(), driver: OnceLock::new() });
-        let driver = Driver(Arc::downgrade(&shared));
-        let task = tokio::spawn(async move { wakeups.drive(|| driver.step()).await });
+        let (driver, mut spin) = (Driver(Arc::downgrade(&shared)), Spin::default());
+        let task = tokio::spawn(async move { wakeups.drive(|| driver.step(&mut spin)).await });
         shared.driver.get_or_init(|| task.abort_handle());
         Ok(shared)
     }
@@ -97,13 +86,13 @@ impl<I> Shared<I> {
     }
 
     /// Runs `call`, which may use the iface.
-    pub(super) fn with<T>(&self, call: impl FnOnce(&mut I, &mut Books) -> Result<T>) -> Result<T> {
-        let State { iface, books } = &mut *self.lock();
-        if books.stopped {
+    pub(super) fn with<T>(&self, call: impl FnOnce(&mut Tagged<I>, &mut Registry) -> Result<T>) -> Result<T> {
+        let State { iface, registry } = &mut *self.lock();
+        if registry.stopped {
             return Err(NO_RUNTIME);
         }
         self.wakeups.nudge();
-        call(iface, books)
+        call(iface, registry)
     }
 }
 
@@ -113,36 +102,36 @@ impl<I> Drop for Shared<I> {
     }
 }
 
-struct Driver<I>(Weak<Shared<I>>);
+struct Driver<I: Iface>(Weak<Shared<I>>);
 
 impl<I: Iface> Driver<I> {
     /// Returns whether the task may sleep.
-    fn step(&self) -> bool {
+    fn step(&self, spin: &mut Spin) -> bool {
         let Some(shared) = self.0.upgrade() else { return true };
-        let State { iface, books } = &mut *shared.lock();
-        (0..ROUNDS).any(|_| iface.progress(|tx, event| books.record(tx, event)) == 0) && iface.arm()
+        let State { iface, registry } = &mut *shared.lock();
+        for _ in 0..ROUNDS {
+            if iface.iface_mut().progress(|tx, event| registry.record(tx, event)) == 0 {
+                return !spin.goes_on(Instant::now()) && iface.arm();
+            }
+            spin.note_work();
+        }
+        false
     }
 }
 
 /// Tasks of other runtimes must not wait for one that is gone.
-impl<I> Drop for Driver<I> {
+impl<I: Iface> Drop for Driver<I> {
     fn drop(&mut self) {
         let Some(shared) = self.0.upgrade() else { return };
-        let books = &mut shared.lock().books;
-        books.stopped = true;
-        books.pending.clear();
-        books.peers.values_mut().for_each(|peer| peer.finish(Err(NO_RUNTIME)));
-        books.arrivals.notify_waiters();
+        let State { iface, registry } = &mut *shared.lock();
+        registry.stopped = true;
+        iface.wake_all();
+        registry.peers.values_mut().for_each(|peer| peer.finish(Err(NO_RUNTIME)));
+        registry.arrivals.notify_waiters();
     }
 }
 
-impl Books {
-    /// A number above all that came before.
-    pub(super) fn ticket(&mut self) -> u64 {
-        self.tickets += 1;
-        self.tickets
-    }
-
+impl Registry {
     /// The entry of an endpoint that the caller holds.
     pub(super) fn peer(&mut self, ep: Ep) -> &mut Peer {
         self.peers.get_mut(&ep).expect("an entry stays for as long as it is held")
@@ -150,8 +139,7 @@ impl Books {
 
     /// The oldest endpoint that nothing else is about to claim.
     pub(super) fn next_incoming(&self) -> Option<Ep> {
-        let before = self.accepts.first().copied().unwrap_or(u64::MAX);
-        self.unclaimed.range(..before).map(|(_, &ep)| ep).find(|ep| self.peers[ep].holds == 0)
+        self.unclaimed.values().copied().find(|ep| self.peers[ep].holds == 0)
     }
 
     /// Forgets `ep` if it has ended and no task can learn any more from it.
@@ -171,13 +159,12 @@ impl Books {
                 if !is_abandoned {
                     peer.inbox.push(message);
                     peer.paused |= peer.inbox.is_full() && tx.pause(message.ep).is_ok();
-                    peer.bells.readable.notify_waiters();
+                    peer.notifiers.readable.notify_waiters();
                 }
             }
-            Event::Completed(done) => self.complete(done),
             Event::Connected(ep) => self.arrive(tx, ep),
             Event::Writable(ep) => {
-                _ = self.peers.get(&ep).inspect(|peer| peer.bells.writable.notify_waiters())
+                _ = self.peers.get(&ep).inspect(|peer| peer.notifiers.writable.notify_waiters())
             }
             Event::Closed(ep) => self.end(ep, Ok(())),
             Event::Failed(ep, error) => self.end(ep, Err(error)),
@@ -186,23 +173,16 @@ impl Books {
     }
 
     fn arrive(&mut self, tx: &mut impl Tx, ep: Ep) {
-        let ticket = self.ticket();
+        self.tickets += 1;
+        let ticket = self.tickets;
         let peer = self.peers.entry(ep).or_default();
         peer.arrival = Some(ticket);
-        peer.bells.writable.notify_waiters();
+        peer.notifiers.writable.notify_waiters();
         if !peer.claimed {
-            peer.paused = tx.pause(ep).is_ok();
+            peer.paused = !self.serves_tags && tx.pause(ep).is_ok();
             self.unclaimed.insert(ticket, ep);
             self.arrivals.notify_waiters();
         }
-    }
-
-    fn complete(&mut self, Completion { token, result, local, value, .. }: Completion<'_>) {
-        let Some(Pending { waiter, flushes }) = self.pending.remove(&token) else { return };
-        if let Some(peer) = flushes.and_then(|ep| self.peers.get_mut(&ep)) {
-            peer.flush_failure = peer.flush_failure.or(result.err());
-        }
-        let _ = waiter.send(Finished { result, local, value });
     }
 
     fn end(&mut self, ep: Ep, outcome: Result<()>) {
@@ -214,8 +194,8 @@ impl Books {
 impl Peer {
     fn finish(&mut self, outcome: Result<()>) {
         self.end.get_or_insert(outcome);
-        self.bells.readable.notify_waiters();
-        self.bells.writable.notify_waiters();
+        self.notifiers.readable.notify_waiters();
+        self.notifiers.writable.notify_waiters();
     }
 
     /// Gives the reason if it has ended.

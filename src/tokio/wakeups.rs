@@ -15,19 +15,19 @@ use tokio::task::yield_now;
 use crate::{Error, Result};
 
 /// What calls give once nothing drives their iface.
-pub const NO_RUNTIME: Error = Error::Unreachable("the tokio runtime that drove this side has shut down");
+pub(super) const NO_RUNTIME: Error =
+    Error::Unreachable("the tokio runtime that drove this side has shut down");
 
 /// Wakes one task when an fd is readable, or when another task asks.
 #[derive(Debug)]
-pub struct Wakeups {
+pub(super) struct Wakeups {
     fd: AsyncFd<OwnedFd>,
     nudged: Notify,
 }
 
-#[expect(clippy::missing_errors_doc, reason = "it is no part of the API")]
 impl Wakeups {
     /// Watches a duplicate of `fd`.
-    pub fn new(fd: impl AsFd) -> Result<Self> {
+    pub(super) fn new(fd: impl AsFd) -> Result<Self> {
         let fd = fd.as_fd().try_clone_to_owned().map_err(|error| Error::os("dup", error))?;
         #[allow(deprecated, reason = "its hazard is an fd that closes or changes, which an owned one cannot")]
         let fd =
@@ -36,12 +36,12 @@ impl Wakeups {
     }
 
     /// Ends the present [`wait`](Self::wait), or else the next.
-    pub fn nudge(&self) {
+    pub(super) fn nudge(&self) {
         self.nudged.notify_one();
     }
 
     /// Returns when the fd is readable, or after a nudge. It lets other tasks run first. One task may wait at a time.
-    pub async fn wait(&self) -> Result<()> {
+    pub(super) async fn wait(&self) -> Result<()> {
         yield_now().await;
         self.wait_or(self.nudged.notified()).await
     }
@@ -59,7 +59,7 @@ impl Wakeups {
     }
 
     /// Returns when the fd is readable, or `other` has finished.
-    pub async fn wait_or(&self, other: impl Future<Output = ()>) -> Result<()> {
+    pub(super) async fn wait_or(&self, other: impl Future<Output = ()>) -> Result<()> {
         let (mut other, mut readable) = (pin!(other), pin!(self.readable()));
         poll_fn(|cx| match other.as_mut().poll(cx) {
             Poll::Ready(()) => Poll::Ready(Ok(())),

@@ -32,8 +32,9 @@ fn a_server_that_dies_before_it_answers_fails_the_call(t: &Test) {
 fn a_server_that_dies_after_it_accepts_fails_the_call(t: &Test) {
     let server = t.role(|parent| {
         let (mut node, mut listener) = (t.node(), listen(parent, &patient()));
-        let _accepting = next_request(&mut node, &mut listener).accept(&node.iface, b"").unwrap();
+        let mut accepting = next_request(&mut node, &mut listener).accept(&node.iface, b"").unwrap();
         if parent.recv_number() == 1 {
+            assert_eq!(accepting.poll(&mut node.iface), Ok(None));
             node.until(|log| log.connected.pop_front());
         }
         die();
@@ -81,10 +82,11 @@ fn a_client_that_dies_fails_only_its_own_accept(t: &Test) {
     let (mut node, dying, living) = (t.node(), dying.spawn(), living.spawn());
     let mut listener = listen(&dying, &patient());
     let mut accepting = next_request(&mut node, &mut listener).accept(&node.iface, b"").unwrap();
-    // With no progress here, its endpoint cannot come up before it dies.
     retry_on_intr(|| poll(&mut [PollFd::new(&*dying, PollFlags::HUP)], None)).unwrap();
     let outcome = finish(&mut node, &mut accepting, |accepting, node| accepting.poll(&mut node.iface));
-    assert_says(outcome.unwrap_err(), "hung up");
+    // Its greeting may have come first.
+    let end = outcome.and_then(|ep| node.end_of(ep));
+    assert!(matches!(end, Err(Error::Unreachable(_) | Error::PeerDied)), "{end:?}");
 
     living.send(listener.local_addr().to_string().as_bytes());
     let request = next_request(&mut node, &mut listener);

@@ -7,7 +7,10 @@ macro_rules! on_each_transport {
         on_each_transport!(posix: uct_conformance::Subject::of::<uct::Posix>() => $($case)+);
         #[cfg(feature = "tcp")]
         on_each_transport!(tcp: uct_conformance::Subject::of::<uct::Tcp>().device("lo") => $($case)+);
-        on_each_transport!(auto: uct_conformance::Subject::of::<uct::Worker>().device("lo") => $($case)+);
+        // With `cma`, no put or get would ever be pending.
+        on_each_transport!(auto: uct_conformance::Subject::of::<uct::Worker>().device("lo").settings(
+            uct::Settings::default().with(&uct::settings::TLS, "^cma".parse().unwrap()).unwrap()
+        ) => $($case)+);
     };
     ($transport:ident: $subject:expr => $($case:ident)+) => {
         mod $transport {

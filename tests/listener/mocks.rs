@@ -22,8 +22,6 @@ on_each_transport!(
 const REQUEST: u16 = 1;
 const REJECT: u16 = 2;
 const ACCEPT: u16 = 3;
-const CONNECTED: u16 = 4;
-const DONE: u16 = 5;
 
 fn header(version: u16, kind: u16, data_len: u16, address_len: u16) -> Vec<u8> {
     [b"UCTL", [version, kind, data_len, address_len].map(u16::to_le_bytes).as_flattened()].concat()
@@ -66,15 +64,15 @@ fn garbage_is_dropped_and_never_becomes_a_request(t: &Test) {
         b"GET / HTTP/1.1\r\n\r\n".to_vec(),
         b"X".to_vec(),
         pattern(5, 4096),
-        header(1, 0, 0, 0),
-        header(1, DONE, 0, 0),
-        header(1, REQUEST, 1025, 0),
-        header(1, REQUEST, 0, u16::MAX),
+        header(2, 0, 0, 0),
+        header(2, ACCEPT, 0, 0),
+        header(2, REQUEST, 1025, 0),
+        header(2, REQUEST, 0, u16::MAX),
     ] {
         assert_eq!(last_words(mock_client(&place, &garbage)), b"");
     }
-    assert_eq!(last_words(mock_client(&place, &header(2, REQUEST, 0, 0))), header(1, REJECT, 0, 0));
-    let request = [header(1, REQUEST, 2, 0), vec![7; 2]].concat();
+    assert_eq!(last_words(mock_client(&place, &header(1, REQUEST, 0, 0))), header(2, REJECT, 0, 0));
+    let request = [header(2, REQUEST, 2, 0), vec![7; 2]].concat();
     (0..request.len()).for_each(|len| drop(mock_client(&place, &request[..len])));
     call_correctly(t, &place);
     server.join();
@@ -97,21 +95,17 @@ fn a_silent_client_is_dropped_at_the_deadline(t: &Test) {
     });
     let server = server.spawn();
     let place = place_from(&server);
-    for start in [&[][..], &header(1, REQUEST, 1, 0)] {
+    for start in [&[][..], &header(2, REQUEST, 1, 0)] {
         assert_eq!(last_words(mock_client(&place, start)), b"");
     }
 }
 
 fn an_accepted_client_that_misbehaves_fails_the_accept(t: &Test) {
-    let sequels = [
-        (vec![], "did not answer in time"),
-        (header(1, DONE, 0, 0), "out of turn"),
-        ([header(1, CONNECTED, 0, 64), pattern(6, 64)].concat(), "the address is"),
-    ];
+    let sequels = [(vec![], "did not answer in time"), (pattern(6, 64), "does not greet")];
     let client = t.role(|parent| {
         let place = place_from(parent);
         for (sequel, _) in &sequels {
-            let socket = mock_client(&place, &[&header(1, REQUEST, 0, 0)[..], sequel].concat());
+            let socket = mock_client(&place, &[&header(2, REQUEST, 0, 0)[..], sequel].concat());
             parent.signal();
             last_words(socket);
         }
@@ -130,10 +124,10 @@ fn an_accepted_client_that_misbehaves_fails_the_accept(t: &Test) {
 fn a_server_that_misbehaves_fails_the_call(t: &Test) {
     let answers = [
         (b"SSH-2.0\r\n".to_vec(), "something other than a uct listener"),
-        (header(2, REJECT, 0, 0), "another version"),
-        (header(1, DONE, 0, 0), "out of turn"),
-        (header(1, REJECT, 1025, 0), "malformed"),
-        ([header(1, ACCEPT, 0, 64), pattern(7, 64)].concat(), "the address is"),
+        (header(1, REJECT, 0, 0), "another version"),
+        (header(2, REQUEST, 0, 0), "out of turn"),
+        (header(2, REJECT, 1025, 0), "malformed"),
+        ([header(2, ACCEPT, 0, 64), pattern(7, 64)].concat(), "the address is"),
     ];
     let server = t.role(|parent| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -14,12 +14,12 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, recvmsg, sendmsg,
 };
-use uct_core::transport::open_address;
+use siphasher::sip::SipHasher;
 
 pub(crate) const PAGE: usize = 4096;
 /// Where the first header of a ring lies.
 pub(crate) const FIRST_HEADER: u64 = 2048;
-pub(crate) const GREETING_LEN: usize = 56;
+pub(crate) const GREETING_LEN: usize = 184;
 pub(crate) const SEALED: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
 
 /// A connection that has been set up correctly.
@@ -50,15 +50,15 @@ impl Mock {
 
 /// Connects to the listener of `address`, and says nothing.
 pub(crate) fn call(address: &[u8]) -> UnixStream {
-    let mut body = open_address("posix", address).unwrap();
-    let (_identity, name) = (body.array::<24>().unwrap(), body.u64().unwrap());
+    let name = SipHasher::new().hash(&address[8..16]);
     UnixStream::connect_addr(&SocketAddr::from_abstract_name(format!("uct-{name:016x}")).unwrap()).unwrap()
 }
 
 pub(crate) fn greeting(address: &[u8]) -> Vec<u8> {
-    let secret = &open_address("posix", address).unwrap().rest()[8..24];
-    let [verdict, iface, process, calls] = [0, ucs::os::random_id(), 1, 1].map(u64::to_le_bytes);
-    [b"UCTSWB\x02\0", &verdict, secret, &iface, &process, &calls].concat()
+    let words = [ucs::os::random_id(), 1, 1, 0, 0].map(u64::to_le_bytes);
+    let mut greeting = [b"UCTSWB\x03\0", &[0; 8], &address[16..32], words.as_flattened(), b"posix "].concat();
+    greeting.resize(GREETING_LEN, 0);
+    greeting
 }
 
 /// A socket that has been welcomed, and whose files are due.
@@ -79,7 +79,11 @@ pub(crate) fn memory_file(len: usize, seals: SealFlags) -> File {
 
 pub(crate) fn ring(len: usize, seals: SealFlags) -> File {
     let file = memory_file(len, seals);
-    file.write_all_at(&u64::from_le_bytes(*b"UCTRNG\x01\0").to_ne_bytes(), 0).unwrap();
+    file.write_all_at(&u64::from_le_bytes(*b"UCTRNG\x02\0").to_ne_bytes(), 0).unwrap();
+    // It has `posix`, and reaches its peer by that.
+    if len >= PAGE {
+        file.write_all_at([1, 1].map(u64::to_ne_bytes).as_flattened(), 112).unwrap();
+    }
     file
 }
 

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 
 use libc::{CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER};
+use uct::settings::SOCKET_DIR;
 use uct::{Error, Iface, Posix, Rights, Settings, Transport, Tx};
 use uct_conformance::{Test, case};
-use uct_mm::settings::SOCKET_DIR;
 
 use crate::os::{Namespaces, segments};
 use crate::{Shared, assert_says, exercise, host, on_each_transport, play_guest, posix};
@@ -196,7 +196,7 @@ fn nothing_is_left_after_a_kill<T: Shared>(t: &Test) {
         let (mut node, mut doomed) = (t.node(), doomed.spawn());
         let ep = node.invite(&doomed);
         exercise(&mut node, ep, &doomed);
-        assert_eq!(lines("/proc/self/maps", "uct-ring"), 2);
+        assert_eq!(lines("/proc/self/maps", "uct-ring"), if T::NAME == "cma" { 3 } else { 2 });
         assert_eq!(segments() > 2, T::NAME == "sysv");
         doomed.kill();
         assert_eq!(node.end_of(ep), Err(Error::PeerDied));

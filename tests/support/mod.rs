@@ -6,8 +6,6 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{process, thread};
 
-use uct_core::transport::{open_address, seal_address};
-
 /// Ends the process unless the result is dropped within `seconds`.
 #[must_use]
 pub(crate) fn time_limit(seconds: u64) -> impl Sized {
@@ -33,12 +31,4 @@ pub(crate) fn usable_transports() -> impl Iterator<Item = &'static str> {
             .inspect(|why| _ = io::stderr().write_all(format!("SKIPPED {name}: {why}\n").as_bytes()))
             .is_none()
     })
-}
-
-/// The address of a transport that meets its peers at a switchboard, with a bit of its secret changed.
-pub(crate) fn with_another_secret(transport: &str, address: &[u8]) -> Vec<u8> {
-    let mut body = open_address(transport, address).unwrap().rest().to_vec();
-    // The secret follows the iface's id.
-    body[8] ^= 1;
-    seal_address(transport, &body)
 }

@@ -4,8 +4,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use uct::settings::{CONNECT_TIMEOUT, KEEPALIVE_TIMEOUT};
-use uct::{Ep, Error, Iface, Settings, Tcp, Transport, Tx};
-use uct_conformance::{Erased, Node, Peer, Role, case, scaled};
+use uct::transport::Engine;
+use uct::{Ep, Error, Iface, Settings, Tcp, Tx};
+use uct_conformance::{Node, Peer, Role, case, scaled};
 
 use crate::netns::Host;
 use crate::on_every_interface;
@@ -18,7 +19,7 @@ const A_CHECK: Duration = Duration::from_secs(1);
 fn node() -> Node {
     let settings = Settings::default().with(&KEEPALIVE_TIMEOUT, DEADLINE).unwrap();
     let settings = settings.with(&CONNECT_TIMEOUT, CONNECT_DEADLINE).unwrap();
-    Node::new(Erased::new(Tcp::open(None, &settings).unwrap()))
+    Node::new(uct::transport::Setup::open::<Tcp, Engine>(None, &settings).unwrap())
 }
 
 /// An endpoint to a peer that has sent one message, and takes messages only when it is told how many.

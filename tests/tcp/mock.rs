@@ -3,22 +3,22 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use uct::Settings;
-use uct_core::transport::{Identity, Network};
+pub(crate) const GREETING_LEN: usize = 184;
 
-pub(crate) const GREETING_LEN: usize = 56;
-
-/// Who is at `address`, and where.
-pub(crate) fn locate(address: &[u8]) -> (Identity, SocketAddr) {
-    let (network, _listeners) = Network::listen(Some("lo"), &Settings::default()).unwrap();
-    let (identity, mut routes) = network.routes("tcp", address).unwrap();
-    (identity, routes.remove(0).try_into().unwrap())
+/// The secret of the iface at `address`, and its place.
+pub(crate) fn locate(address: &[u8]) -> ([u8; 16], SocketAddr) {
+    (
+        address[16..32].try_into().unwrap(),
+        ([127, 0, 0, 1], u16::from_le_bytes([address[40], address[41]])).into(),
+    )
 }
 
-/// What the iface `caller` says first to `callee`.
-pub(crate) fn greeting(callee: Identity, caller: u64) -> Vec<u8> {
-    let (secret, one) = (&callee.to_bytes()[8..], 1_u64.to_le_bytes());
-    [b"UCTSWB\x02\0", &[0; 8][..], secret, &caller.to_le_bytes(), &one, &one].concat()
+/// What the iface `caller` says first to the one that has `secret`.
+pub(crate) fn greeting(secret: [u8; 16], caller: u64) -> Vec<u8> {
+    let words = [caller, 1, 1, 0, 0].map(u64::to_le_bytes);
+    let mut greeting = [b"UCTSWB\x03\0", &[0; 8][..], &secret, words.as_flattened(), b"tcp "].concat();
+    greeting.resize(GREETING_LEN, 0);
+    greeting
 }
 
 /// Sends `bytes`, and returns all that is said before the hang-up, which may be a reset.

@@ -135,7 +135,7 @@ fn accept(t: &Test) {
     });
 }
 
-/// The server greets each call that it accepts, also one that the client has dropped by then.
+/// The server greets each call with its number, which must not reach the endpoint of another.
 fn call(t: &Test) {
     let server = t.role(|parent| {
         block_on(async {
@@ -144,8 +144,7 @@ fn call(t: &Test) {
                 let request = listener.request().await.unwrap();
                 let number = request.data().to_vec();
                 if let Ok(ep) = iface.accept(request, b"").await {
-                    ep.send(0, &number).await.unwrap();
-                    parent.send(&number);
+                    _ = ep.send(0, &number).await;
                     endpoints.push(ep);
                 }
             }
@@ -163,13 +162,7 @@ fn call(t: &Test) {
                 }
             };
             let Answer::Accepted { ep, .. } = answer else { panic!("{answer:?}") };
-            loop {
-                let greeting = next(&ep).await;
-                assert_eq!(greeting, hear(&server).await);
-                if greeting == number.to_ne_bytes() {
-                    break;
-                }
-            }
+            assert_eq!(next(&ep).await, number.to_ne_bytes());
         }
     });
 }

@@ -126,8 +126,13 @@ fn sends_that_returned_reach_a_late_receiver_after_their_runtime_has_ended(t: &T
 }
 
 fn an_abort_fails_both_sides(t: &Test) {
-    let far = async |ep: Endpoint, _: &Channel| assert!(end_of(&ep).await.is_err());
+    let far = async |ep: Endpoint, _: &Channel| {
+        ep.send(0, b"here").await.unwrap();
+        assert!(end_of(&ep).await.is_err());
+    };
     let near = async |ep: Endpoint, _: &mut _| {
+        // One that ends before it has a handle or a message is never offered by `incoming`.
+        next(&ep).await;
         ep.abort().unwrap();
         assert_eq!(end_of(&ep).await, Err(Error::Aborted));
     };

@@ -16,11 +16,12 @@ use std::time::Duration;
 use tokio::runtime::Builder;
 use uct::settings::CONNECT_TIMEOUT;
 use uct::tokio::AsyncListener;
+use uct::transport::Engine;
 use uct::{Result, Settings};
-use uct_conformance::{Channel, Erased, Peer, Test};
+use uct_conformance::{Channel, Peer, Test};
 
-type AsyncIface = uct::tokio::AsyncIface<Erased>;
-type Endpoint = uct::tokio::Endpoint<Erased>;
+type AsyncIface = uct::tokio::AsyncIface<Engine>;
+type Endpoint = uct::tokio::Endpoint<Engine>;
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     Builder::new_current_thread().enable_all().build().unwrap().block_on(future)

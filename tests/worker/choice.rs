@@ -1,7 +1,6 @@
 //! The choice among workers of one host.
 
-use uct::{AnyIface, AtomicOp, Error, Event, Features, Iface, Reason, Rights, Status, Tx};
-use uct_core::transport::{open_address, seal_address};
+use uct::{AtomicOp, Error, Event, Features, Iface, Reason, Rights, Status, Tx};
 
 use crate::{Group, reason};
 
@@ -38,13 +37,12 @@ fn an_endpoint_has_the_attributes_of_its_transport() {
     assert_eq!(group.workers[0].attributes_of(eps[0]).transport, "auto", "it is still connecting");
     group.until(|logs| (logs[0].connected.len() == 2).then_some(()));
 
-    let [worker, ..] = group.workers;
+    let [mut worker, ..] = group.workers;
     let is_one_sided = |ep| worker.attributes_of(ep).features.contains(Features::ONE_SIDED_RMA);
     assert_eq!(eps.map(is_one_sided), [true, false]);
     assert!(!worker.attributes().features.contains(Features::ONE_SIDED_RMA));
-    let mut boxed = AnyIface::new(AnyIface::new(worker));
-    assert_eq!(eps.map(|ep| boxed.attributes_of(ep).transport), ["posix", "tcp"]);
-    assert_eq!(boxed.batch(|tx| eps.map(|ep| tx.attributes_of(ep).transport)), ["posix", "tcp"]);
+    assert_eq!(eps.map(|ep| worker.attributes_of(ep).transport), ["posix", "tcp"]);
+    assert_eq!(worker.batch(|tx| eps.map(|ep| tx.attributes_of(ep).transport)), ["posix", "tcp"]);
 }
 
 #[test]
@@ -66,24 +64,6 @@ fn a_handler_sends_on_any_transport_and_one_flush_covers_all() {
         assert_eq!(group.until(|logs| logs[peer].messages.pop_front()).bytes, b"relayed");
     }
     assert!(group.logs[0].completions.is_empty());
-}
-
-#[test]
-fn a_transport_that_dies_with_its_peer_comes_last() {
-    // No test can count on `xpmem`, so the address claims its risk for `posix`.
-    for (ours, expected) in [("all", "tcp"), ("posix", "posix")] {
-        let mut group = Group::on_loopback([ours, "all"]);
-        let mut body = open_address("auto", group.workers[1].address()).unwrap().rest().to_vec();
-        let entry = b"\x05\0posix\x01\0";
-        let start = body.windows(entry.len()).position(|it| it == entry).unwrap();
-        body[start + entry.len()] = 1;
-
-        let ep = group.workers[0].connect(&seal_address("auto", &body)).unwrap();
-        group.until(|logs| logs[0].connected.pop_front());
-        let choice = group.workers[0].choice(ep).unwrap();
-        assert_eq!(choice.transport(), Some(expected));
-        assert_eq!(choice.passed_over.contains(&("posix", Reason::Risky)), expected == "tcp");
-    }
 }
 
 #[test]

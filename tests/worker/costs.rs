@@ -37,9 +37,12 @@ fn an_idle_transport_costs_a_busy_one_no_system_call_per_progress() {
             }
             mark();
         });
-        // Each tick of the kernel's clock has a look at the sockets.
-        let allowed = 100 + 8 * start.elapsed().as_millis() as u64;
-        assert!((1..allowed).contains(&calls), "{calls} system calls, where {allowed} are allowed");
+        // With a peer on the network, the sockets are looked at every 35 µs.
+        let allowed = 100 + 32 * start.elapsed().as_millis() as u64;
+        assert!(
+            (1..allowed.min(ROUNDS / 2)).contains(&calls),
+            "{calls} system calls, where {allowed} are allowed"
+        );
     });
 }
 

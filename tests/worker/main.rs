@@ -6,12 +6,17 @@ mod costs;
 #[cfg(feature = "rc")]
 mod fallback;
 mod hosts;
+mod layers;
 #[path = "../support/netns.rs"]
 mod netns;
 mod opening;
 #[allow(dead_code, reason = "only the tracing of system calls is used")]
 #[path = "../shm/os.rs"]
 mod os;
+#[path = "../../examples/transport/pipes/mod.rs"]
+mod pipes;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::time::{Duration, Instant};
 

@@ -9,7 +9,8 @@ fn opened(device: Option<&str>, transports: &str, devices: &str) -> String {
     let worker = Worker::open(device, &settings(transports, devices)).unwrap();
     let names: Vec<_> = worker.transports().map(|it| it.transport).collect();
     assert_eq!(names.len() + worker.left_out().count(), 7, "each is open or has a reason");
-    names.join(" ")
+    // Whether the kernel allows `cma` depends on the machine.
+    names.join(" ").replace(" cma", "")
 }
 
 #[test]
@@ -27,6 +28,15 @@ fn the_list_of_transports_decides() {
     ] {
         assert_eq!(opened(None, list, "lo"), expected, "{list}");
     }
+}
+
+#[test]
+#[cfg(feature = "cma")]
+fn cma_is_opened_beside_posix_wherever_it_works() {
+    let has_cma = |list| {
+        Worker::open(None, &settings(list, "lo")).unwrap().transports().any(|it| it.transport == "cma")
+    };
+    assert_eq!([has_cma("all"), has_cma("mm")], [uct::Cma::open(None, &Settings::default()).is_ok(), false]);
 }
 
 #[test]

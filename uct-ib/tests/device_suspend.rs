@@ -95,7 +95,7 @@ fn a_suspended_process_holds_nothing_and_its_peer_loses_nothing() {
             parent.send(iface.address());
             parent.send(&region.key());
             let received = std::cell::Cell::new(0);
-            let on = |_: &mut <Rc as Iface>::Sender<'_>, event: Event<'_>| {
+            let on = |_: &mut uct_core::Sender<'_>, event: Event<'_>| {
                 if let Event::Message(message) = event {
                     assert_eq!(message.payload.to_vec(), numbered(received.replace(received.get() + 1)));
                 }
@@ -189,7 +189,7 @@ fn a_peer_that_dies_does_not_hold_up_a_suspension() {
         assert_eq!(end.iface.suspend(), Err(Error::WouldBlock));
         drop(peer);
         let mut failure = None;
-        let on = |_: &mut <Rc as Iface>::Sender<'_>, event: Event<'_>| {
+        let on = |_: &mut uct_core::Sender<'_>, event: Event<'_>| {
             if let Event::Failed(_, why) = event {
                 failure = Some(why);
             }

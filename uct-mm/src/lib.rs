@@ -32,6 +32,9 @@ mod xpmem;
 pub use cma::Cma;
 #[cfg(all(feature = "posix", not(loom)))]
 pub use posix::Posix;
+#[cfg(not(loom))]
+#[doc(hidden)] // For `uct::Worker`, and no part of the API.
+pub use queue::ShmLane;
 #[cfg(all(feature = "sysv", not(loom)))]
 pub use sysv::Sysv;
 #[cfg(all(feature = "xpmem", not(loom)))]

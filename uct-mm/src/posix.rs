@@ -1,21 +1,20 @@
 //! The `posix` transport: a region is a memory file, which its owner passes to each importer.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use ucs::settings::Entry;
-use uct_core::transport::{Block, Grant, Reach, Registration};
-use uct_core::{Domain, Error, Features, Result, Settings, SetupError, Transport};
+use uct_core::transport::{Block, Grant, Reach, Registration, Setup, memory_device};
+use uct_core::{Error, Features, Result, SetupError, Transport};
 
-use crate::backend::{Backend, Card};
+use crate::backend::{Backend, Card, Peer, Slot};
 use crate::domain::{Mappable, MappingDomain};
-use crate::queue::{Line, Queues};
+use crate::queue::add_backend;
 use crate::shm::{Mapping, SharedFile, SharedPages};
 
-uct_core::engine_iface! {
+uct_core::iface! {
     /// The `posix` transport: shared memory between any processes of one host.
     ///
-    /// Peers map the regions that its [`Domain`] allocates. Each of those keeps one file open. All other
+    /// Peers map the regions that its [`Domain`](uct_core::Domain) allocates. Each of those keeps one file open. All other
     /// memory is reached through the message queue, and before Linux 5.1 so are read-only regions.
     ///
     /// ```
@@ -40,67 +39,53 @@ uct_core::engine_iface! {
     /// assert_eq!(heard, b"hello");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub struct Posix(Queues<Files>);
+    pub struct Posix;
+    inline crate::ShmLane
 }
 
 impl Transport for Posix {
-    const NAME: &'static str = Files::NAME;
+    const NAME: &'static str = Slot::Posix.name();
 
     fn settings() -> &'static [&'static dyn Entry] {
         crate::settings::OWN
     }
 
-    fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError> {
-        Queues::open(device, settings).map(Self)
+    fn add_to(setup: &mut Setup, device: Option<&str>) -> Result<(), SetupError> {
+        memory_device(Self::NAME, device)?;
+        let domain = Arc::new(MappingDomain::<SharedPages>::new(&setup.settings));
+        let features = Features::ONE_SIDED_RMA | Features::ONE_SIDED_ATOMICS | Features::CPU_ATOMICS;
+        add_backend(setup, Slot::Posix, features, (Files, domain))
     }
 }
 
 /// Shares regions as memory files.
 #[derive(Debug)]
-pub struct Files;
+struct Files;
 
 pub(crate) struct RegionFile(Arc<SharedFile>);
 
 impl Registration for RegionFile {}
 
 impl Backend for Files {
-    const NAME: &'static str = "posix";
-    type Peer = ();
-    type Window = Infallible;
-
-    fn open(settings: &Settings) -> Result<(Self, Arc<dyn Domain>), SetupError> {
-        Ok((Self, Arc::new(MappingDomain::<SharedPages>::new(settings))))
-    }
-
-    fn features(&self) -> Features {
-        Features::ONE_SIDED_RMA | Features::ONE_SIDED_ATOMICS | Features::CPU_ATOMICS
-    }
-
-    fn meet(&mut self, _: &Line, _: Card) -> Result<()> {
+    fn meet(&mut self, _: Peer<'_>, _: Card) -> Result<()> {
         Ok(())
     }
 
-    fn grant(&mut self, (): &mut (), line: &mut Line, block: &Arc<Block>) -> Result<Option<Grant>> {
+    fn grant(&mut self, peer: Peer<'_>, block: &Arc<Block>) -> Result<Option<Grant>> {
         let file = block.registrations().of::<RegionFile>().next();
-        file.map(|RegionFile(file)| line.send_file(file).map(|()| Grant::default())).transpose()
+        file.map(|RegionFile(file)| peer.socket.send_file(file).map(|()| Grant::default())).transpose()
     }
 
-    fn attach(
-        &mut self,
-        (): &mut (),
-        line: &mut Line,
-        _: Grant,
-        len: usize,
-        writable: bool,
-    ) -> Result<Reach<Infallible>> {
-        line.listen()?;
-        let file = line.take_file().ok_or(Error::Protocol("it granted a region and sent no file"))??;
+    fn attach(&mut self, peer: Peer<'_>, _: Grant, len: usize, writable: bool) -> Result<Reach> {
+        peer.socket.listen()?;
+        let file =
+            peer.socket.take_file().ok_or(Error::Protocol("it granted a region and sent no file"))??;
         Mapping::memory(&file, len, writable).map(Reach::Mapped)
     }
 }
 
 impl Mappable for SharedPages {
-    const TRANSPORT: &'static str = Files::NAME;
+    const TRANSPORT: &'static str = Slot::Posix.name();
     type Handle = RegionFile;
 
     fn allocate(len: usize) -> Result<Self> {

@@ -14,13 +14,6 @@ pub static RING_BUDGET: Setting<Size> = Setting::new(
     "Memory within which the rings that one iface sends on grow; a ring may always hold two of its messages",
 );
 
-/// Where to put a socket for peers in other network namespaces.
-pub static SOCKET_DIR: Setting<String> = Setting::new(
-    "SOCKET_DIR",
-    "",
-    "A directory of this host alone, shared with peers in other network namespaces, which abstract sockets do not reach",
-);
-
 /// Whether `cma` may loosen this process's `ptrace` policy.
 pub static CMA_ANY_PTRACER: Setting<bool> = Setting::new(
     "CMA_ANY_PTRACER",
@@ -42,4 +35,4 @@ pub static XPMEM_GROUP_ACCESS: Setting<bool> = Setting::new(
     "Let other users of this process's group attach, and write, the regions that xpmem exports",
 );
 
-pub(crate) static OWN: &[&dyn Entry] = &[&RING_MAX, &RING_BUDGET, &SOCKET_DIR];
+pub(crate) static OWN: &[&dyn Entry] = &[&RING_MAX, &RING_BUDGET];

@@ -1,7 +1,4 @@
-//! Tagged messages of any size, matched as in MPI, over any [`uct::Iface`].
-//!
-//! A [`Tagged`] takes over an iface. A message goes to the oldest posted receive that it fits, and a receive
-//! takes the oldest waiting message that fits it, so one sender's messages never overtake each other.
+//! Tagged messages of any size, matched as in MPI: [`uct::tag`] as a crate, with the default transports.
 //!
 //! ```
 //! use uct::Iface;
@@ -17,34 +14,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod blocking;
-mod borrow;
-mod event;
-mod fifo;
-mod matching;
-mod peer;
-mod pump;
-mod receive;
-mod rendezvous;
-pub mod settings;
-mod shortcut;
-mod state;
-mod tagged;
+pub use uct::tag::*;
+
+/// The settings of tagged messaging.
+pub mod settings {
+    pub use uct::settings::{TAG_BUDGET, TAG_EAGER_MAX, TAG_MAX_ALLOC, TAG_MAX_POSTED, TAG_MAX_QUEUED};
+    pub use uct::{schema, settings_from_env as from_env};
+}
+
+/// Awaitable tagged messages, under the feature `tokio`.
 #[cfg(feature = "tokio")]
-pub mod tokio;
-mod transfer;
-mod wire;
-
-pub use borrow::Scope;
-pub use event::{Envelope, Event, Received, Sent};
-pub use matching::{Filter, Ticket};
-pub use tagged::{Receipt, Tagged};
-
-/// Opens the named transport, or `auto`, with the [settings in the environment](settings::from_env).
-///
-/// # Errors
-/// Those of [`uct::open`].
-pub fn open(name: &str) -> Result<Tagged<uct::AnyIface>, uct::SetupError> {
-    let settings = settings::from_env()?;
-    Ok(Tagged::new(uct::open_with(name, None, &settings)?, &settings))
+pub mod tokio {
+    pub use uct::tokio::AsyncTagged;
 }

@@ -9,11 +9,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
-    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
-use uct_core::ucs::os::PrivateFd;
-use uct_core::{Ep, Error, Result};
+use uct::ucs::os::PrivateFd;
+use uct::{Ep, Error, Result};
 
 /// `PIPE_BUF`: a write of this much enters a pipe whole or not at all.
 pub(super) const MAX_PACKET: usize = 4096;
@@ -27,20 +27,6 @@ const ONE_FD: usize = rustix::cmsg_space!(ScmRights(1));
 
 fn failed<E: Into<io::Error>>(call: &'static str) -> impl Fn(E) -> Error {
     move |error| Error::os(call, error)
-}
-
-/// An abstract socket leaves no file behind.
-pub(super) fn place(name: u64) -> Result<SocketAddrUnix> {
-    SocketAddrUnix::new_abstract_name(format!("uct-pipes-{name:016x}").as_bytes()).map_err(failed("bind"))
-}
-
-pub(super) fn listen(name: u64) -> Result<PrivateFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = PrivateFd::open(|| net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None));
-    let socket = socket.map_err(failed("socket"))?;
-    net::bind(&socket, &place(name)?).map_err(failed("bind"))?;
-    net::listen(&socket, i32::MAX).map_err(failed("listen"))?;
-    Ok(socket)
 }
 
 /// A pipe in packet mode: each read returns exactly one write.

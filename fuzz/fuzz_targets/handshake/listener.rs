@@ -1,6 +1,6 @@
 //! The frames that a listener reads are just those that encode to the bytes that came.
 
-#[path = "../../../src/listener/wire.rs"]
+#[path = "../../../uct-core/src/listener/wire.rs"]
 #[allow(dead_code)]
 mod wire;
 
@@ -10,7 +10,7 @@ use uct::listener::MAX_PRIVATE_DATA;
 use wire::{Kind, Reader, encode};
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let kinds = [Kind::Request, Kind::Reject, Kind::Accept, Kind::Connected, Kind::Done];
+    let kinds = [Kind::Request, Kind::Reject, Kind::Accept];
     kinds.map(|kind| [vec![5], encode(kind, b"data", b"address").unwrap()].concat()).into()
 }
 

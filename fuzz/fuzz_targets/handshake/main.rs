@@ -9,7 +9,6 @@ mod perftest;
 #[allow(dead_code)]
 mod spec;
 mod switchboard;
-mod worker;
 
 // The included files look for these here.
 use uct::{Error, Result};
@@ -21,10 +20,9 @@ mod crowd {
 
 type Part = (fn(&[u8]), fn() -> Vec<Vec<u8>>);
 
-const PARTS: [Part; 5] = [
+const PARTS: [Part; 4] = [
     (switchboard::answer, switchboard::seeds),
     (switchboard::dial, switchboard::seeds),
-    (worker::play, worker::seeds),
     (listener::play, listener::seeds),
     (perftest::play, perftest::seeds),
 ];

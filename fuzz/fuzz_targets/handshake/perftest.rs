@@ -11,8 +11,7 @@ use std::time::Duration;
 use control::{Control, GREETING, Message, Offer};
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let spec =
-        r#"{"test":"am_bw","transport":"tcp","parts":[8],"outstanding":1,"wait":"spin","verify":true}"#;
+    let spec = r#"{"test":"am_bw","transport":"tcp","parts":[8],"outstanding":1,"wait":"spin","verify":true,"fresh":false}"#;
     let offer = Offer { address: vec![1], key: Some(vec![2]), only_cpu: None };
     let run = Message::Run(serde_json::from_str(spec).unwrap());
     let messages =

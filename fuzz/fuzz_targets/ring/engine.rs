@@ -39,8 +39,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn play(input: &[u8]) -> Vec<u8> {
-    let (mut iface, peer) = Scripted::open(&SETTINGS);
-    let ep = iface.connect(&[]).unwrap();
+    let (mut iface, ep, peer) = Scripted::open(&SETTINGS);
     let domain = iface.domain().clone();
     let rights = [Rights::ReadWrite, Rights::ReadWrite, Rights::Read, Rights::None];
     let mut regions = rights.map(|rights| Some(domain.region(LEN, rights).unwrap()));

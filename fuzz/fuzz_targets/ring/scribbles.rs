@@ -50,7 +50,8 @@ pub fn play(input: &[u8]) -> SharedFile {
             PUSH => {
                 let len = number % (MAX_SIZE / 4);
                 let room = if producer.has_room(len) { Ok(()) } else { producer.make_room(len, &mut budget) };
-                room.and_then(|()| producer.push(tag, len, |_| Ok(len))).map(|()| model.push_back((tag, len)))
+                room.and_then(|()| producer.push(tag, 0, len, |_| Ok(len)))
+                    .map(|()| model.push_back((tag, len)))
             }
             POP => pop(&mut consumer).map(|record| assert!(record == model.pop_front() || !is_intact)),
             SHRINK => producer.shrink_if_idle(&mut budget).map(drop),
@@ -76,7 +77,7 @@ fn pop(consumer: &mut Consumer) -> Result<Option<(u16, usize)>> {
             consumer.return_credit();
         }
         match consumer.peek() {
-            Next::Record(record) => return Ok(Some((record.tag, consumer.take(record).to_vec().len()))),
+            Next::Record(record) => return Ok(Some((record.kind, consumer.take(record).to_vec().len()))),
             Next::Marker if consumer.follow()? => {}
             Next::Marker => return Err(Error::Closed),
             Next::Nothing => break,

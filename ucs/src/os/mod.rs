@@ -3,6 +3,7 @@
 mod fork;
 mod peer;
 mod per_process;
+mod usage;
 
 use std::fs::File;
 use std::io::Read;
@@ -15,6 +16,8 @@ pub use per_process::PerProcess;
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_gettime};
+#[doc(hidden)] // For sibling crates, and no part of the API.
+pub use usage::preemptions;
 
 /// Random bytes that are fit for a secret.
 ///

@@ -35,7 +35,7 @@ pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
             let (first, last) = (machine::load(from), machine::load(from.add(len - 8)));
             machine::store(to, first);
             machine::store(to.add(len - 8), last);
-        } else {
+        } else if !machine::copy_line(to, from, len) {
             opaque_memmove(to, from, len);
         }
     }
@@ -99,6 +99,29 @@ mod machine {
         unsafe { asm!("mov [{}], {}", in(reg) to, in(reg) word, options(nostack, preserves_flags)) };
     }
 
+    /// Copies 16 to 64 bytes, for which a call would cost more than the copy. Returns false for any other length.
+    #[inline(always)]
+    pub(super) unsafe fn copy_line(to: *mut u8, from: *const u8, len: usize) -> bool {
+        let last = len.wrapping_sub(16);
+        if last > 48 {
+            return false;
+        }
+        // SAFETY: the caller vouches for `len` bytes, and each of the four moves starts at most at `last`.
+        unsafe {
+            asm!(
+                "movups {a}, [{from}]", "movups {b}, [{from} + {second}]",
+                "movups {c}, [{from} + {third}]", "movups {d}, [{from} + {last}]",
+                "movups [{to}], {a}", "movups [{to} + {second}], {b}",
+                "movups [{to} + {third}], {c}", "movups [{to} + {last}], {d}",
+                from = in(reg) from, to = in(reg) to,
+                second = in(reg) last.min(16), third = in(reg) last.saturating_sub(16), last = in(reg) last,
+                a = out(xmm_reg) _, b = out(xmm_reg) _, c = out(xmm_reg) _, d = out(xmm_reg) _,
+                options(nostack, preserves_flags),
+            );
+        }
+        true
+    }
+
     /// A plain streaming loop wins on AMD once the data outgrows a last-level cache, and loses on Intel.
     pub(super) fn stream_threshold() -> usize {
         #[allow(unused_unsafe, reason = "the call is safe only in newer compilers")]
@@ -157,6 +180,11 @@ mod machine {
             #[cfg(not(target_arch = "aarch64"))]
             super::opaque_memmove(to, (&raw const word).cast(), 8);
         }
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn copy_line(_to: *mut u8, _from: *const u8, _len: usize) -> bool {
+        false
     }
 
     pub(super) fn stream_threshold() -> usize {

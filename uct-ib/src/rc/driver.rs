@@ -1,16 +1,16 @@
 //! The life of each endpoint, and of the iface's hold on the device.
 
 use std::collections::{BTreeSet, HashMap};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use uct_core::transport::{Core, Driver, Engine, Handler, Host, Link, Network, Signal, Switchboard};
-use uct_core::{Attributes, Ep, Error, Features, Result, Settings, SetupError};
+use uct_core::transport::{Core, Driver, Host, Network, Setup, Signal, Switchboard};
+use uct_core::{Attributes, Ep, Error, Features, Result, SetupError, Transport};
 
-use super::inbox::{Inbox, Inlet};
-use super::outbox::Outbox;
+use super::link::{MAX_MESSAGE, RcLink};
 use super::pairing::Pairing;
+use super::receive::{Inbound, Receiver};
 use super::side_channel::{Frame, Refusal, SideChannel};
 use super::slots::SLOT_LEN;
 use crate::domain::VerbsDomain;
@@ -24,26 +24,22 @@ const MAX_WORK: usize = 4096;
 struct Peer {
     ep: Ep,
     pairing: Pairing,
-    /// Until the endpoint is established.
-    process: Option<u64>,
-    /// The key of its entry in [`Inbox::by_qp`].
+    is_established: bool,
+    /// The key of its entry in [`Receiver::by_qp`].
     qp_number: Option<u32>,
 }
 
 /// The [`Driver`] of `rc`.
 #[derive(Debug)]
-pub struct Adapter {
-    inbox: Inbox,
+pub(super) struct RcDriver {
+    receiver: Receiver,
     peers: HashMap<usize, Peer>,
     /// Those that every `progress` looks at: they drain, catch up, or are about to end.
     busy: BTreeSet<usize>,
     /// Those whose side channel was in use. The kernel's keepalive covers only an idle one, so these need a look.
     suspects: BTreeSet<usize>,
-    board: Switchboard,
-    signals: Vec<Signal>,
     network: Network,
     next_check: Instant,
-    address: Vec<u8>,
     max_work: usize,
     suspending: bool,
     /// Why the device or its queues are of no use until they are made again.
@@ -51,8 +47,9 @@ pub struct Adapter {
     pub(super) domain: Arc<VerbsDomain>,
 }
 
-impl Adapter {
-    pub(super) fn open(device: Option<&str>, settings: &Settings) -> Result<Engine<Self>, SetupError> {
+impl RcDriver {
+    pub(super) fn add_to(setup: &mut Setup, device: Option<&str>) -> Result<(), SetupError> {
+        let settings = &setup.settings;
         let domain = VerbsDomain::open(device, settings)?;
         let port = domain.port();
         let failed = |error| SetupError::new(format!("open rc on {}", port.name), error);
@@ -62,11 +59,9 @@ impl Adapter {
         let max_buffers =
             settings.get(&RC_MAX_RECEIVE_BUFFERS).0.min(most).min(domain.max_pinned() / 2 / SLOT_LEN);
         let max_work = MAX_WORK.min(port.max_cqe / 2);
-        let inbox = Inbox::new(&domain, buffers, max_buffers).map_err(failed)?;
-        let outbox =
-            Outbox::new(domain.clone(), max_work, settings.get(&RC_SEND_BUFFERS).0).map_err(failed)?;
-        let (network, listeners) = Network::listen(None, settings)?;
-        let board = Switchboard::new(listeners, settings).map_err(failed)?;
+        let receiver = Receiver::new(&domain, buffers, max_buffers).map_err(failed)?;
+        let link = RcLink::new(domain.clone(), max_work, settings.get(&RC_SEND_BUFFERS).0).map_err(failed)?;
+        let network = setup.listen(None)?;
 
         let features = Features::INTER_PROCESS | Features::INTER_HOST | Features::ONE_SIDED_RMA;
         let atomics = match port.atomics {
@@ -74,17 +69,13 @@ impl Adapter {
             Atomics::Global => Features::DEVICE_ATOMICS | Features::CPU_ATOMICS,
             _ => Features::DEVICE_ATOMICS,
         };
-        let mut attributes =
-            Attributes::new(Outbox::NAME, &*port.name, features | atomics, Outbox::MAX_MESSAGE);
+        let mut attributes = Attributes::new(super::Rc::NAME, &*port.name, features | atomics, MAX_MESSAGE);
         attributes.failure_deadline = network.failure_deadline();
-        let mut adapter = Self {
-            inbox,
+        let mut driver = Self {
+            receiver,
             peers: HashMap::new(),
             busy: BTreeSet::new(),
             suspects: BTreeSet::new(),
-            address: network.address(Outbox::NAME, board.identity()),
-            board,
-            signals: Vec::new(),
             next_check: Instant::now() + network.check_interval(),
             network,
             max_work,
@@ -92,152 +83,128 @@ impl Adapter {
             failure: None,
             domain: domain.clone(),
         };
-        adapter.start().map_err(failed)?;
-        Ok(Engine::new(outbox, adapter, attributes, domain, settings))
+        driver.start(&mut setup.core().switchboard).map_err(failed)?;
+        setup.add_lane(link, driver);
+        setup.add_transport::<RcLink>(attributes, domain)
     }
 
-    fn start(&mut self) -> Result<()> {
-        self.inbox.start(&self.domain, self.max_work)?;
-        let mut fds = self.inbox.device.iter().flat_map(|device| [device.cq.as_fd(), device.pd.as_fd()]);
-        fds.try_for_each(|fd| self.board.watch(fd))
+    fn start(&mut self, switchboard: &mut Switchboard) -> Result<()> {
+        self.receiver.start(&self.domain, self.max_work)?;
+        let mut fds = self.receiver.device.iter().flat_map(|device| [device.cq.as_fd(), device.pd.as_fd()]);
+        fds.try_for_each(|fd| switchboard.watch(fd))
     }
 
-    pub(super) fn suspend(&mut self, core: &mut Core<Outbox>) -> Result<()> {
+    pub(super) fn suspend(&mut self, core: &mut Core) -> Result<()> {
         if !std::mem::replace(&mut self.suspending, true) {
             self.advance_all(core);
         }
-        if core.link.outlets.iter().any(|outlet| outlet.queue.qp.is_some()) {
+        if core.link::<RcLink>().outbound.iter().any(|outbound| outbound.queue.qp.is_some()) {
             return Err(Error::WouldBlock);
         }
-        self.release(&mut core.link)
+        self.release(core)
     }
 
-    fn release(&mut self, outbox: &mut Outbox) -> Result<()> {
-        let fds = self.inbox.device.iter().flat_map(|device| [device.cq.as_fd(), device.pd.as_fd()]);
-        fds.for_each(|fd| self.board.unwatch(fd));
-        self.inbox.stop();
-        outbox.slots.unpin();
-        outbox.spare_windows.clear();
+    fn release(&mut self, core: &mut Core) -> Result<()> {
+        let (link, switchboard) = core.link_and_switchboard::<RcLink>();
+        let fds = self.receiver.device.iter().flat_map(|device| [device.cq.as_fd(), device.pd.as_fd()]);
+        fds.for_each(|fd| switchboard.unwatch(fd));
+        self.receiver.stop();
+        link.slots.unpin();
+        link.spare_windows.clear();
         self.failure = None;
         if self.domain.pd().is_some() { self.domain.suspend() } else { Ok(()) }
     }
 
-    pub(super) fn restore(&mut self, core: &mut Core<Outbox>) -> Result<()> {
-        if self.inbox.device.is_none() {
-            let outbox = &mut core.link;
+    pub(super) fn restore(&mut self, core: &mut Core) -> Result<()> {
+        if self.receiver.device.is_none() {
+            let (link, switchboard) = core.link_and_switchboard::<RcLink>();
             let restored = self.domain.resume().and_then(|()| {
-                outbox.slots.pin(&self.domain)?;
-                self.inbox.pin(&self.domain)?;
-                self.start()
+                link.slots.pin(&self.domain)?;
+                self.receiver.pin(&self.domain)?;
+                self.start(switchboard)
             });
-            restored.inspect_err(|_| _ = self.release(outbox))?;
+            restored.inspect_err(|_| _ = self.release(core))?;
         }
         self.suspending = false;
         self.advance_all(core);
         Ok(())
     }
 
-    fn advance_all(&mut self, core: &mut Core<Outbox>) {
+    fn advance_all(&mut self, core: &mut Core) {
         for index in self.peers.keys().copied().collect::<Vec<_>>() {
             self.advance(core, index);
         }
     }
 
-    fn advance(&mut self, core: &mut Core<Outbox>, index: usize) {
+    fn advance(&mut self, core: &mut Core, index: usize) {
         // The last records of one with a fault are in the completion queue by the time that it is ended.
-        if !matches!(self.inbox.inlets.get(index), Some(Some(Inlet { fault: None, .. }))) {
+        if !matches!(self.receiver.inbound.get(index), Some(Some(Inbound { fault: None, .. }))) {
             return;
         }
-        let is_usable = self.failure.map_or_else(|| self.give_credits(&mut core.link, index), Err);
-        let (Some(peer), Some(inlet)) = (self.peers.get_mut(&index), &mut self.inbox.inlets[index]) else {
+        let is_usable = self.failure.map_or_else(|| self.give_credits(core.link(), index), Err);
+        let (Some(peer), Some(inbound)) = (self.peers.get_mut(&index), &mut self.receiver.inbound[index])
+        else {
             return;
         };
-        let device = self.inbox.device.as_ref().filter(|_| !self.suspending);
+        let device = self.receiver.device.as_ref().filter(|_| !self.suspending);
         if let Err(error) =
-            is_usable.and_then(|()| peer.pairing.advance(&mut core.link, index, device, inlet.received))
+            is_usable.and_then(|()| peer.pairing.advance(core.link(), index, device, inbound.received))
         {
             tracing::warn!(%error, "an rc connection could not be set up");
             peer.pairing.side.say(Frame::Refusal(Refusal::of(error)));
             core.end(peer.ep, Err(error));
             // So that the step which failed is not taken again.
-            inlet.fault = Some(error);
+            inbound.fault = Some(error);
         }
-        inlet.is_probing = peer.pairing.is_probing();
-        let qp_number = core.link.outlets[index].queue.qp.as_ref().map(|qp| qp.number());
+        inbound.is_probing = peer.pairing.is_probing();
+        let qp_number = core.link::<RcLink>().outbound[index].queue.qp.as_ref().map(|qp| qp.number());
         if let Some(old) = std::mem::replace(&mut peer.qp_number, qp_number) {
-            self.inbox.by_qp.remove(&old);
+            self.receiver.by_qp.remove(&old);
         }
-        self.inbox.by_qp.extend(qp_number.map(|number| (number, index)));
-        self.board.want(peer.ep, true, !peer.pairing.side.flush());
+        self.receiver.by_qp.extend(qp_number.map(|number| (number, index)));
+        core.switchboard.want(peer.ep, true, !peer.pairing.side.flush());
         self.suspects.insert(index);
         if peer.pairing.awaits_completions() {
             self.busy.insert(index);
         }
-        if let Some(process) = peer.process.take_if(|_| peer.pairing.has_been_up()) {
-            core.establish(peer.ep, process, index);
+        if !peer.is_established && peer.pairing.has_been_up() {
+            peer.is_established = true;
+            core.establish(peer.ep);
         }
     }
 
     /// Makes room for the records of a new peer, unless the iface is suspending.
-    fn give_credits(&mut self, outbox: &mut Outbox, index: usize) -> Result<()> {
-        if outbox.outlets[index].their_credits == 0 && !self.suspending {
-            outbox.outlets[index].their_credits = self.inbox.promise(&self.domain)?;
+    fn give_credits(&mut self, link: &mut RcLink, index: usize) -> Result<()> {
+        if link.outbound[index].their_credits == 0 && !self.suspending {
+            link.outbound[index].their_credits = self.receiver.promise(&self.domain)?;
         }
         Ok(())
     }
 
     fn read_events(&mut self) {
-        self.inbox.device.iter().for_each(|device| device.pd.read_events());
+        self.receiver.device.iter().for_each(|device| device.pd.read_events());
         self.act_on_events();
     }
 
     /// Destroying a queue pair reads events too, and leaves them for this.
     fn act_on_events(&mut self) {
-        for failure in self.inbox.device.as_ref().map(|device| device.pd.take_failures()).unwrap_or_default()
+        for failure in
+            self.receiver.device.as_ref().map(|device| device.pd.take_failures()).unwrap_or_default()
         {
             match failure {
                 Failure::QueuePair { number, error } => {
-                    let index = self.inbox.by_qp.get(&number).copied();
-                    index.into_iter().for_each(|index| self.inbox.note_cause(index, error));
+                    let index = self.receiver.by_qp.get(&number).copied();
+                    index.into_iter().for_each(|index| self.receiver.note_cause(index, error));
                 }
                 Failure::Device(error) => {
                     self.failure = Some(error);
-                    self.peers.keys().for_each(|&index| self.inbox.note_cause(index, error));
+                    self.peers.keys().for_each(|&index| self.receiver.note_cause(index, error));
                 }
             }
         }
     }
 
-    /// All that takes a system call.
-    #[inline(never)]
-    fn tend(&mut self, core: &mut Core<Outbox>) -> usize {
-        let mut signals = std::mem::take(&mut self.signals);
-        let mut work = self.board.poll(core, &mut signals);
-        for signal in signals.drain(..) {
-            match signal {
-                Signal::Opened { ep, socket, peer_process, .. } => {
-                    self.network.tune(&*socket).unwrap_or_else(|error| core.end(ep, Err(error)));
-                    self.add(core, ep, SideChannel::new(socket), peer_process);
-                }
-                Signal::Readable(ep) => self.hear(core, ep),
-                Signal::Died(ep) => self.mourn(ep),
-                Signal::Device => {
-                    self.inbox.device.iter().for_each(|device| device.cq.clear_events());
-                    self.inbox.device.iter().for_each(|device| device.pd.read_events());
-                    work -= 1;
-                }
-                _ => {}
-            }
-        }
-        self.signals = signals;
-        self.act_on_events();
-        if Instant::now() >= self.next_check {
-            self.check_suspects();
-        }
-        work
-    }
-
-    fn check_suspects(&mut self) {
+    fn check_suspects(&mut self, core: &mut Core) {
         self.next_check = Instant::now() + self.network.check_interval();
         let mut lost = Vec::new();
         self.suspects.retain(|index| {
@@ -246,74 +213,84 @@ impl Adapter {
             // The last frame of set-up can still be on its way when the queue pair is up.
             !pairing.is_up() || Network::has_unacknowledged(&pairing.side)
         });
-        lost.into_iter().for_each(|ep| self.mourn(ep));
+        lost.into_iter().for_each(|ep| self.note_death(core, ep));
     }
 
-    fn add(&mut self, core: &mut Core<Outbox>, ep: Ep, side: SideChannel, process: u64) {
+    fn add(&mut self, core: &mut Core, ep: Ep, side: SideChannel) {
         let (index, pairing) = (ep.index(), Pairing::new(side));
-        core.link.add(index);
-        if self.inbox.inlets.len() <= index {
-            self.inbox.inlets.resize_with(index + 1, || None);
+        core.link::<RcLink>().add(index);
+        if self.receiver.inbound.len() <= index {
+            self.receiver.inbound.resize_with(index + 1, || None);
         }
-        self.inbox.inlets[index] =
-            Some(Inlet { ep, received: 0, backlog: [].into(), held: true, is_probing: false, fault: None });
-        self.peers.insert(index, Peer { ep, pairing, process: Some(process), qp_number: None });
+        self.receiver.inbound[index] =
+            Some(Inbound { ep, received: 0, backlog: [].into(), held: true, is_probing: false, fault: None });
+        self.peers.insert(index, Peer { ep, pairing, is_established: false, qp_number: None });
         self.advance(core, index);
     }
 
-    fn hear(&mut self, core: &mut Core<Outbox>, ep: Ep) {
+    fn read_side_channel(&mut self, core: &mut Core, ep: Ep) {
         let index = ep.index();
         let Some(peer) = self.peers.get_mut(&index) else { return };
-        match peer.pairing.listen(&mut core.link.outlets[index].new_keys) {
+        match peer.pairing.listen(&mut core.link::<RcLink>().outbound[index].new_keys) {
             Ok(is_there) => {
                 self.advance(core, index);
-                self.board.hurry();
+                core.switchboard.hurry();
                 if !is_there {
-                    self.mourn(ep);
+                    self.note_death(core, ep);
                 }
             }
             Err(error) => core.end(ep, Err(error)),
         }
     }
 
-    fn mourn(&mut self, ep: Ep) {
-        self.board.mute(ep);
+    /// A lane without endpoints is not polled.
+    fn tidy_up(&mut self, link: &mut RcLink) {
+        self.receiver.troubled.clear();
+        link.failed.clear();
+        self.failure = self.failure.or(self.receiver.discard(link).err());
+    }
+
+    fn note_death(&mut self, core: &mut Core, ep: Ep) {
+        core.switchboard.mute(ep);
         if self.peers.contains_key(&ep.index()) {
-            self.inbox.note_fault(ep.index(), Error::PeerDied);
+            self.receiver.note_fault(ep.index(), Error::PeerDied);
         }
     }
 
     /// Looks at each busy endpoint. One with a fault ends only if the completion queue `was_emptied` since.
     #[inline(never)]
-    fn serve_busy(&mut self, host: &mut Host<'_, Outbox, impl Handler<Outbox>>, was_emptied: bool) -> usize {
+    fn serve_busy(&mut self, host: &mut Host<'_>, was_emptied: bool) -> usize {
         let (mut work, mut from) = (0, 0);
         while let Some(&index) = self.busy.range(from..).next() {
             from = index + 1;
-            work += self.inbox.inlets[index].as_mut().map_or(0, |inlet| inlet.catch_up(host));
+            work += self.receiver.inbound[index].as_mut().map_or(0, |inbound| inbound.catch_up(host));
             self.busy.remove(&index);
             self.advance(host.core, index);
-            if matches!(self.inbox.inlets[index], Some(Inlet { fault: Some(Error::PeerDied), .. })) {
+            if matches!(self.receiver.inbound[index], Some(Inbound { fault: Some(Error::PeerDied), .. })) {
                 // Flushed work and a hang-up also follow when our own device has ended the connection.
                 self.read_events();
             }
-            let (Some(inlet), Some(peer)) = (&self.inbox.inlets[index], self.peers.get_mut(&index)) else {
+            let (Some(inbound), Some(peer)) = (&self.receiver.inbound[index], self.peers.get_mut(&index))
+            else {
                 continue;
             };
-            match inlet.fault {
-                Some(_) if !was_emptied || self.inbox.troubled.contains(&index) => {
+            match inbound.fault {
+                Some(_) if !was_emptied || self.receiver.troubled.contains(&index) => {
                     _ = self.busy.insert(index)
                 }
-                Some(fault) if !inlet.held || peer.process.is_some() => {
-                    let _ = peer.pairing.listen(&mut host.core.link.outlets[index].new_keys);
+                Some(fault) if !inbound.held || !peer.is_established => {
+                    let _ = peer.pairing.listen(&mut host.core.link::<RcLink>().outbound[index].new_keys);
                     match fault {
-                        _ if peer.pairing.goodbye == Some(inlet.received) => host.core.end(inlet.ep, Ok(())),
-                        Error::PeerDied => host.core.hang_up(inlet.ep),
+                        _ if peer.pairing.goodbye == Some(inbound.received) => {
+                            host.core.end(inbound.ep, Ok(()))
+                        }
+                        Error::PeerDied => host.core.hang_up(inbound.ep),
                         fault => {
                             if peer.pairing.is_probing() {
                                 peer.pairing.side.say(Frame::Refusal(Refusal::of(fault)));
                                 peer.pairing.side.flush();
                             }
-                            host.core.end(inlet.ep, Err(fault));
+                            host.core.end(inbound.ep, Err(fault));
                         }
                     }
                     work += 1;
@@ -325,95 +302,108 @@ impl Adapter {
     }
 }
 
-impl Driver for Adapter {
-    type Link = Outbox;
-
-    fn address(&self) -> &[u8] {
-        &self.address
-    }
-
-    fn connect(&mut self, core: &mut Core<Outbox>, address: &[u8]) -> Result<Ep> {
-        let (peer, routes) = self.network.routes(Outbox::NAME, address)?;
-        self.board.connect(core, peer, routes)
-    }
-
-    fn poll(&mut self, host: &mut Host<'_, Outbox, impl Handler<Outbox>>) -> usize {
-        let mut work = if self.board.is_due() { self.tend(host.core) } else { 0 };
-        while let Some(index) = host.core.link.failed.pop() {
-            host.core.link.outlets[index].failure.into_iter().for_each(|it| self.inbox.note_fault(index, it));
+impl Driver for RcDriver {
+    fn signal(&mut self, core: &mut Core, signal: Signal) {
+        match signal {
+            Signal::Opened { ep, socket, .. } => self.add(core, ep, SideChannel::new(socket)),
+            Signal::Readable(ep) => self.read_side_channel(core, ep),
+            Signal::Died(ep) => self.note_death(core, ep),
+            Signal::Device => {
+                self.receiver.device.iter().for_each(|device| device.cq.clear_events());
+                self.read_events();
+            }
+            _ => {}
         }
-        self.busy.extend(self.inbox.troubled.drain(..));
-        let (completions, was_emptied) = self.inbox.poll(host).unwrap_or_else(|error| {
+    }
+
+    fn tick(&mut self, core: &mut Core, now: Instant) {
+        self.act_on_events();
+        if now >= self.next_check {
+            self.check_suspects(core);
+        }
+    }
+
+    fn poll(&mut self, host: &mut Host<'_>) -> usize {
+        while let Some(index) = host.core.link::<RcLink>().failed.pop() {
+            host.core.link::<RcLink>().outbound[index]
+                .failure
+                .into_iter()
+                .for_each(|it| self.receiver.note_fault(index, it));
+        }
+        self.busy.extend(self.receiver.troubled.drain(..));
+        let (work, was_emptied) = self.receiver.poll(host).unwrap_or_else(|error| {
             self.peers.values().for_each(|peer| host.core.end(peer.ep, Err(error)));
             (0, false)
         });
-        work += completions;
         if self.busy.is_empty() { work } else { work + self.serve_busy(host, was_emptied) }
     }
 
-    fn resume(&mut self, ep: Ep) {
-        if let Some(Some(inlet)) = self.inbox.inlets.get_mut(ep.index()) {
-            inlet.held = false;
-            if !inlet.backlog.is_empty() || inlet.fault.is_some() {
+    fn resume(&mut self, _core: &mut Core, ep: Ep) {
+        if let Some(Some(inbound)) = self.receiver.inbound.get_mut(ep.index()) {
+            inbound.held = false;
+            if !inbound.backlog.is_empty() || inbound.fault.is_some() {
                 self.busy.insert(ep.index());
             }
         }
     }
 
     /// It counts work that the peer's device has not acknowledged, and then the bytes of the goodbye.
-    fn undelivered(&mut self, outbox: &mut Outbox, ep: Ep) -> usize {
-        let index = ep.index();
+    fn undelivered(&mut self, core: &mut Core, ep: Ep) -> usize {
+        let (link, index) = (core.link::<RcLink>(), ep.index());
         let Some(Peer { pairing: Pairing { side, .. }, .. }) = self.peers.get_mut(&index) else { return 0 };
-        outbox.outlets[index].is_leaving = true;
-        if !outbox.drain(index) {
-            return outbox.outlets[index].queue.len();
+        link.outbound[index].is_leaving = true;
+        if !link.drain(index) {
+            return link.outbound[index].queue.len();
         }
-        if std::mem::take(&mut outbox.outlets[index].says_goodbye) {
-            side.say(Frame::Goodbye { sends: outbox.outlets[index].sends });
+        if std::mem::take(&mut link.outbound[index].says_goodbye) {
+            side.say(Frame::Goodbye { sends: link.outbound[index].sends });
         }
         side.flush();
         side.unsent()
     }
 
-    fn peer_name(&self, ep: Ep) -> Option<String> {
-        self.board.peer_name(ep)
-    }
-
-    fn detach(&mut self, outbox: &mut Outbox, ep: Ep, _conn: Option<usize>) {
-        let index = ep.index();
+    fn detach(&mut self, core: &mut Core, ep: Ep) {
+        let (link, index) = (core.link::<RcLink>(), ep.index());
         if let Some(peer) = self.peers.remove(&index) {
-            if let credits @ 1.. = outbox.outlets[index].their_credits {
-                self.inbox.promised.remove(credits);
+            if let credits @ 1.. = link.outbound[index].their_credits {
+                self.receiver.promised.remove(credits);
             }
-            outbox.remove(index);
-            peer.qp_number.and_then(|number| self.inbox.by_qp.remove(&number));
-            self.inbox.inlets[index] = None;
+            link.remove(index);
+            peer.qp_number.and_then(|number| self.receiver.by_qp.remove(&number));
+            self.receiver.inbound[index] = None;
             self.busy.remove(&index);
             self.suspects.remove(&index);
         }
-        self.board.forget(ep);
+        if self.peers.is_empty() {
+            self.tidy_up(link);
+        }
     }
 
-    fn arm(&mut self, core: &mut Core<Outbox>) -> bool {
+    fn arm(&mut self, core: &mut Core) -> bool {
         self.act_on_events();
+        if self.peers.is_empty() {
+            self.tidy_up(core.link());
+            return true;
+        }
         let has_work = |&index: &usize| {
-            let inlet = self.inbox.inlets[index].as_ref();
-            inlet.is_some_and(|inlet| inlet.fault.is_some() || (!inlet.held && !inlet.backlog.is_empty()))
+            let inbound = self.receiver.inbound[index].as_ref();
+            inbound.is_some_and(|inbound| {
+                inbound.fault.is_some() || (!inbound.held && !inbound.backlog.is_empty())
+            })
         };
-        if self.busy.iter().any(has_work) || !self.inbox.troubled.is_empty() || !core.link.failed.is_empty() {
+        if self.busy.iter().any(has_work)
+            || !self.receiver.troubled.is_empty()
+            || !core.link::<RcLink>().failed.is_empty()
+        {
             return false;
         }
-        let armed = self.inbox.device.as_ref().is_none_or(|device| device.cq.arm().is_ok());
-        if !armed || self.inbox.refill(&mut core.link) != Ok(false) {
+        let armed = self.receiver.device.as_ref().is_none_or(|device| device.cq.arm().is_ok());
+        if !armed || self.receiver.refill(core.link()) != Ok(false) {
             return false;
         }
-        self.board.arm((!self.suspects.is_empty()).then_some(self.next_check));
+        if !self.suspects.is_empty() {
+            core.switchboard.wake_at(self.next_check);
+        }
         true
-    }
-}
-
-impl AsFd for Adapter {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.board.as_fd()
     }
 }

@@ -3,23 +3,22 @@
 mod credits;
 mod driver;
 mod grants;
-mod inbox;
-mod outbox;
+mod link;
 mod pairing;
+mod receive;
 mod send_queue;
 mod side_channel;
 mod slots;
 mod window;
 
 use ucs::settings::Entry;
-use uct_core::transport::Link;
+use uct_core::transport::Setup;
 use uct_core::{Device, Result, Settings, SetupError, Transport};
 
-use self::driver::Adapter;
-use self::outbox::Outbox;
+use self::driver::RcDriver;
 use crate::domain::VerbsDomain;
 
-uct_core::engine_iface! {
+uct_core::iface! {
     /// The `rc` transport: InfiniBand and RoCE through verbs.
     ///
     /// The device does puts and gets on registered regions, and 64-bit add and compare-swap if it is atomic with the
@@ -35,11 +34,11 @@ uct_core::engine_iface! {
     /// iface.restore()?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub struct Rc(Adapter);
+    pub struct Rc;
 }
 
 impl Transport for Rc {
-    const NAME: &'static str = Outbox::NAME;
+    const NAME: &'static str = "rc";
 
     fn settings() -> &'static [&'static dyn Entry] {
         crate::settings::OWN
@@ -49,8 +48,8 @@ impl Transport for Rc {
         crate::domain::devices::<Self>(settings)
     }
 
-    fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError> {
-        Adapter::open(device, settings).map(Self)
+    fn add_to(setup: &mut Setup, device: Option<&str>) -> Result<(), SetupError> {
+        RcDriver::add_to(setup, device)
     }
 }
 
@@ -64,7 +63,7 @@ impl Rc {
     /// [`Error::WouldBlock`](uct_core::Error::WouldBlock) until it is done, which takes `progress` by this
     /// side and by each peer: [retry](uct_core::IfaceExt::retry) it.
     pub fn suspend(&mut self) -> Result<()> {
-        self.0.halves().and_then(|(adapter, core)| adapter.suspend(core))
+        self.0.halves::<RcDriver>().and_then(|(driver, core)| driver.suspend(core))
     }
 
     /// Undoes [`suspend`](Self::suspend), finished or not. Imported keys stay valid on both sides, and each
@@ -73,10 +72,10 @@ impl Rc {
     /// # Errors
     /// If the device cannot be opened or memory not be pinned. The iface is then still suspended.
     pub fn restore(&mut self) -> Result<()> {
-        self.0.halves().and_then(|(adapter, core)| adapter.restore(core))
+        self.0.halves::<RcDriver>().and_then(|(driver, core)| driver.restore(core))
     }
 
     pub(crate) fn verbs_domain(&self) -> &VerbsDomain {
-        &self.0.driver().domain
+        &self.0.driver::<RcDriver>().expect("an `Rc` has that lane").domain
     }
 }

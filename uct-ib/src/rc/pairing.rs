@@ -10,8 +10,8 @@ use std::collections::HashMap;
 use uct_core::{Error, Result};
 
 use super::credits::{MAX_CREDITS, MIN_CREDITS};
-use super::inbox::Device;
-use super::outbox::Outbox;
+use super::link::RcLink;
+use super::receive::Device;
 use super::send_queue::{DEPTH, Work};
 use super::side_channel::{Frame, Heard, Refusal, SideChannel};
 use crate::verbs::{Qp, QpAddress};
@@ -130,7 +130,7 @@ impl Pairing {
     /// peer's sends.
     pub(super) fn advance(
         &mut self,
-        outbox: &mut Outbox,
+        link: &mut RcLink,
         index: usize,
         device: Option<&Device>,
         received: u64,
@@ -139,36 +139,36 @@ impl Pairing {
             let was = (self.phase, self.round);
             match self.phase {
                 Phase::Unconnected | Phase::Connected if self.their_round > self.round => {
-                    self.begin_round(self.their_round, outbox, index);
+                    self.begin_round(self.their_round, link, index);
                 }
-                Phase::Unconnected => self.connect(outbox, index, device)?,
+                Phase::Unconnected => self.connect(link, index, device)?,
                 Phase::Connected => {
                     if let Some((_, credits)) = self.they_are_ready.filter(|&(round, _)| round == self.round)
                     {
-                        outbox.outlets[index].take_credits(credits);
-                        outbox.push(index, Work::probe(None));
+                        link.outbound[index].take_credits(credits);
+                        link.push(index, Work::probe(None));
                         self.phase = Phase::Probing;
                     }
                 }
-                Phase::Probing if outbox.drain(index) => {
+                Phase::Probing if link.drain(index) => {
                     self.side.say(Frame::Reached { round: self.round });
                     self.phase = Phase::Reached;
                 }
                 Phase::Reached if self.they_have_reached == Some(self.round) => {
-                    (self.phase, outbox.outlets[index].is_up) = (Phase::Up, true);
-                    outbox.owe_credits(index, 0);
+                    (self.phase, link.outbound[index].is_up) = (Phase::Up, true);
+                    link.owe_credits(index, 0);
                 }
                 Phase::Up if device.is_none() || self.they_stop => {
                     self.side.say(Frame::Stop);
-                    (self.phase, outbox.outlets[index].is_up) = (Phase::Draining, false);
+                    (self.phase, link.outbound[index].is_up) = (Phase::Draining, false);
                 }
-                Phase::Draining if outbox.drain(index) => {
-                    self.side.say(Frame::Quiet { sends: outbox.outlets[index].sends });
+                Phase::Draining if link.drain(index) => {
+                    self.side.say(Frame::Quiet { sends: link.outbound[index].sends });
                     self.phase = Phase::Quiet;
                 }
                 Phase::Quiet if self.their_sends == Some(received) => {
                     (self.they_stop, self.their_sends) = (false, None);
-                    self.begin_round(self.round.saturating_add(1), outbox, index);
+                    self.begin_round(self.round.saturating_add(1), link, index);
                 }
                 _ => {}
             }
@@ -179,33 +179,33 @@ impl Pairing {
         }
     }
 
-    fn begin_round(&mut self, round: u64, outbox: &mut Outbox, index: usize) {
-        outbox.disconnect(index);
+    fn begin_round(&mut self, round: u64, link: &mut RcLink, index: usize) {
+        link.disconnect(index);
         (self.phase, self.round) = (Phase::Unconnected, round);
     }
 
-    fn connect(&mut self, outbox: &mut Outbox, index: usize, device: Option<&Device>) -> Result<()> {
-        let outlet = &mut outbox.outlets[index];
-        let qp = match (&mut outlet.queue.qp, device) {
+    fn connect(&mut self, link: &mut RcLink, index: usize, device: Option<&Device>) -> Result<()> {
+        let outbound = &mut link.outbound[index];
+        let qp = match (&mut outbound.queue.qp, device) {
             (None, None) => return Ok(()),
             (Some(_), None) => {
-                self.begin_round(self.round.saturating_add(1), outbox, index);
+                self.begin_round(self.round.saturating_add(1), link, index);
                 self.side.say(Frame::Skip { round: self.round });
                 return Ok(());
             }
             (Some(qp), Some(_)) => qp,
             (none, Some(device)) => {
                 let qp =
-                    none.insert(outbox.domain.make_queue(|| Qp::new(&device.cq, Some(&device.srq), DEPTH))?);
+                    none.insert(link.domain.make_queue(|| Qp::new(&device.cq, Some(&device.srq), DEPTH))?);
                 self.side.say(Frame::Address { round: self.round, address: qp.address().to_bytes() });
                 qp
             }
         };
         if let Some((_, address)) = self.their_address.as_ref().filter(|(round, _)| *round == self.round) {
             qp.connect(address)?;
-            outbox.renew_grants(index, |grant, key| self.side.say(Frame::Key { grant, key }))?;
+            link.renew_grants(index, |grant, key| self.side.say(Frame::Key { grant, key }))?;
             self.side
-                .say(Frame::Ready { round: self.round, credits: outbox.outlets[index].their_credits as u64 });
+                .say(Frame::Ready { round: self.round, credits: link.outbound[index].their_credits as u64 });
             self.phase = Phase::Connected;
         }
         Ok(())

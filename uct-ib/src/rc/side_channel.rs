@@ -184,11 +184,11 @@ impl AsFd for SideChannel {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::RC_2;
+    use crate::fixtures::RC;
 
     #[test]
     fn frames_are_read_and_written_as_in_version_2_and_others_refused() {
-        let address = RC_2.get("address")[16..].try_into().unwrap();
+        let address = RC.get("address")[16..].try_into().unwrap();
         for (name, frame) in [
             ("address", Frame::Address { round: 1, address }),
             ("ready", Frame::Ready { round: 2, credits: 32 }),
@@ -196,11 +196,11 @@ mod tests {
             ("skip", Frame::Skip { round: 3 }),
             ("stop", Frame::Stop),
             ("quiet", Frame::Quiet { sends: 4 }),
-            ("key", Frame::Key { grant: RC_2.words("grant").try_into().unwrap(), key: 0x5678 }),
+            ("key", Frame::Key { grant: RC.words("grant").try_into().unwrap(), key: 0x5678 }),
             ("goodbye", Frame::Goodbye { sends: 5 }),
             ("refusal", Frame::Refusal(Refusal::LockedMemory)),
         ] {
-            let mut bytes: [u8; LEN] = RC_2.get(name).try_into().unwrap();
+            let mut bytes: [u8; LEN] = RC.get(name).try_into().unwrap();
             assert_eq!((Frame::decode(&bytes), frame.encode()), (Ok(frame), bytes));
             for other in [1, 3] {
                 bytes[0] = other;

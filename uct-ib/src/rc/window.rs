@@ -1,10 +1,10 @@
 //! RDMA and atomics on a peer's registered region.
 
-use ucs::racy::{Racy, RacyMut};
-use uct_core::transport::{Direction, Grant, InFlight, Started, Window};
+use ucs::racy::Racy;
+use uct_core::transport::{Direction, Fill, Grant, InFlight, Link, Started, Window};
 use uct_core::{Atomic, AtomicOp, Refused, Result, Token};
 
-use super::outbox::Outbox;
+use super::link::RcLink;
 use super::send_queue::{End, Remote, Verb, Work};
 use super::slots::Segment;
 use crate::verbs::Atomics;
@@ -30,65 +30,63 @@ impl Granted {
 
 /// An imported region.
 #[derive(Debug)]
-pub struct RemoteRegion(pub(super) Grant);
+pub(super) struct RemoteRegion {
+    pub(super) grant: Grant,
+    /// That of its endpoint.
+    pub(super) index: usize,
+}
 
 impl RemoteRegion {
-    fn at(&self, outbox: &Outbox, index: usize, offset: u64) -> Remote {
-        let Granted { address, key, .. } = Granted::decode(self.0);
-        let key = outbox.outlets[index].new_keys.get(&self.0).copied().unwrap_or(key);
+    fn at(&self, link: &RcLink, offset: u64) -> Remote {
+        let Granted { address, key, .. } = Granted::decode(self.grant);
+        let key = link.outbound[self.index].new_keys.get(&self.grant).copied().unwrap_or(key);
         Remote { address: address.wrapping_add(offset), key }
     }
 }
 
-impl Window<Outbox> for RemoteRegion {
-    fn write(
-        &self,
-        outbox: &mut Outbox,
-        &mut index: &mut usize,
-        offset: u64,
-        max_len: usize,
-        fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
-    ) -> Result<()> {
-        outbox.check_room(index, false)?;
-        let (local, slot) = outbox.fill_slot(max_len, fill)?;
-        outbox.push(index, Work::in_slot(Verb::Write(self.at(outbox, index, offset)), local, slot));
+impl Window for RemoteRegion {
+    fn write(&self, link: &mut dyn Link, offset: u64, max_len: usize, fill: Fill<'_>) -> Result<()> {
+        let (link, index) = (link.downcast::<RcLink>(), self.index);
+        link.check_room(index, false)?;
+        let (local, slot) = link.fill_slot(max_len, fill)?;
+        link.push(index, Work::in_slot(Verb::Write(self.at(link, offset)), local, slot));
         Ok(())
     }
 
     fn read<'a>(
         &self,
-        outbox: &'a mut Outbox,
-        &mut index: &mut usize,
+        link: &'a mut dyn Link,
         offset: u64,
         len: usize,
         token: Token,
     ) -> Result<Started<Racy<'a>>> {
-        let verb = Verb::Read(self.at(outbox, index, offset));
-        fetch(outbox, index, verb, len, End::Read(token)).map(|()| Started::Pending)
+        let (link, index) = (link.downcast::<RcLink>(), self.index);
+        let verb = Verb::Read(self.at(link, offset));
+        fetch(link, index, verb, len, End::Read(token)).map(|()| Started::Pending)
     }
 
     fn transfer(
         &self,
-        outbox: &mut Outbox,
-        &mut index: &mut usize,
+        link: &mut dyn Link,
         offset: u64,
         direction: Direction,
         mut local: InFlight,
         token: Token,
     ) -> Result<Started<InFlight, InFlight>, Refused> {
+        let (link, index) = (link.downcast::<RcLink>(), self.index);
         if local.left() == 0 {
             return Ok(Started::Done(local));
         }
-        if let Err(error) = outbox.check_room(index, false) {
+        if let Err(error) = link.check_room(index, false) {
             return Err(local.refuse(error));
         }
-        let mut remote = self.at(outbox, index, offset);
+        let mut remote = self.at(link, offset);
         let verb = if direction == Direction::Put { Verb::Write } else { Verb::Read };
-        let longest = outbox.domain.port().max_transfer.clamp(1, 1 << 30);
-        let queue = &mut outbox.outlets[index].queue;
+        let longest = link.domain.port().max_transfer.clamp(1, 1 << 30);
+        let queue = &mut link.outbound[index].queue;
         let len_before = queue.len();
         let pinned = local.pieces(|piece| {
-            let pin = outbox.domain.pin(piece, direction == Direction::Get)?;
+            let pin = link.domain.pin(piece, direction == Direction::Get)?;
             for done in (0..piece.bytes.len()).step_by(longest) {
                 let len = longest.min(piece.bytes.len() - done) as u32;
                 let address = (piece.bytes.addr().get() + done) as u64;
@@ -104,48 +102,48 @@ impl Window<Outbox> for RemoteRegion {
             return Ok(Started::Declined(local));
         }
         queue.last_mut().expect("there was a piece").end = Some(End::Transfer(token, local));
-        outbox.post_soon(index);
+        link.post_soon(index);
         Ok(Started::Pending)
     }
 
     fn atomic(
         &self,
-        outbox: &mut Outbox,
-        &mut index: &mut usize,
+        link: &mut dyn Link,
         offset: u64,
         op: Atomic,
         token: Option<Token>,
     ) -> Result<Started<u64>> {
-        let word = self.at(outbox, index, offset);
-        let both_can = Granted::decode(self.0).atomics && outbox.domain.port().atomics != Atomics::None;
+        let (link, index) = (link.downcast::<RcLink>(), self.index);
+        let word = self.at(link, offset);
+        let both_can = Granted::decode(self.grant).atomics && link.domain.port().atomics != Atomics::None;
         let verb = match op {
             _ if !both_can || !word.address.is_multiple_of(8) => return Ok(Started::Declined(())),
             Atomic::U64(AtomicOp::Add(value)) => Verb::Add(word, value),
             Atomic::U64(AtomicOp::CompareSwap { expected, new }) => Verb::CompareSwap { word, expected, new },
             _ => return Ok(Started::Declined(())),
         };
-        fetch(outbox, index, verb, 8, token.map_or(End::Silent, End::Fetch)).map(|()| Started::Pending)
+        fetch(link, index, verb, 8, token.map_or(End::Silent, End::Fetch)).map(|()| Started::Pending)
     }
 }
 
 /// Starts work whose `len` bytes of result land in a slot.
-fn fetch(outbox: &mut Outbox, index: usize, verb: Verb, len: usize, end: End) -> Result<()> {
-    outbox.check_room(index, false)?;
-    let (local, slot) = outbox.fill_slot(len, |_| Ok(len))?;
+fn fetch(link: &mut RcLink, index: usize, verb: Verb, len: usize, end: End) -> Result<()> {
+    link.check_room(index, false)?;
+    let (local, slot) = link.fill_slot(len, |_| Ok(len))?;
     let mut work = Work::in_slot(verb, local, slot);
     work.end = Some(end);
-    outbox.push(index, work);
+    link.push(index, work);
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::RC_2;
+    use crate::fixtures::RC;
 
     #[test]
     fn a_grant_is_read_and_written_as_in_version_2() {
-        let grant: Grant = RC_2.words("grant").try_into().unwrap();
+        let grant: Grant = RC.words("grant").try_into().unwrap();
         let granted = Granted::decode(grant);
         assert_eq!((granted.address, granted.key), (0x7f00_0000_1000, 0x1234));
         assert_eq!((granted.serial, granted.atomics, granted.encode()), (3, true, grant));

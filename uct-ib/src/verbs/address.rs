@@ -133,7 +133,7 @@ impl QpAddress {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::RC_2;
+    use crate::fixtures::RC;
     use crate::verbs::sys::IBV_MTU_1024;
 
     fn end(fabric: Fabric, gid: &str) -> QpAddress {
@@ -184,7 +184,7 @@ mod tests {
     fn bytes_are_those_of_version_2_and_checked() {
         let address = end(Fabric::RoceV2, "2001:db8::1");
         let bytes = address.to_bytes();
-        assert_eq!((QpAddress::from_bytes(&bytes), &bytes[..]), (Ok(address), &RC_2.get("address")[16..]));
+        assert_eq!((QpAddress::from_bytes(&bytes), &bytes[..]), (Ok(address), &RC.get("address")[16..]));
         for (at, value) in [(0, 0xff), (19, 1), (23, 1), (26, 0), (27, 0), (27, 6), (28, 0), (29, 2), (39, 1)]
         {
             let mut bad = bytes;

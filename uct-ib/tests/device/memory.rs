@@ -70,13 +70,16 @@ fn a_read_only_mapping_registers_for_reading() {
         mapping.while_read_only(|bytes| {
             assert_eq!(initiator.put(&bytes[..LEN]), [1]);
             let (idle, Initiator { iface, target, .. }) = (pinned_kib(), &mut initiator);
-            iface.scope(
-                |iface, scope| {
-                    let key = scope.expose(bytes).unwrap();
-                    assert_eq!(target.read(iface, &key), [1]);
-                },
-                |_, _| {},
-            );
+            iface
+                .scope(
+                    |iface, scope| {
+                        let key = scope.expose(bytes).unwrap();
+                        assert_eq!(target.read(iface, &key), [1]);
+                        Ok::<_, uct_core::Error>(())
+                    },
+                    |_, _| {},
+                )
+                .unwrap();
             let stats = iface.cache_stats();
             assert_eq!((pinned_kib(), stats.peak_pinned_bytes), (idle, stats.pinned_bytes + 2 * LEN as u64));
         });
@@ -92,8 +95,12 @@ fn a_vec_is_pinned_once_however_often_it_is_exposed() {
         let (mut iface, mut bytes) = (Rc::open(None, &Settings::default()).unwrap(), vec![0; LEN]);
         let before = iface.cache_stats().misses;
         for _ in 0..2 {
-            iface.scope(|_, scope| scope.expose_mut(&mut bytes).unwrap(), |_, _| {});
-            iface.scope(|_, scope| scope.expose(&bytes).unwrap(), |_, _| {});
+            iface
+                .scope(|_, scope| Ok::<_, uct_core::Error>(scope.expose_mut(&mut bytes).unwrap()), |_, _| {})
+                .unwrap();
+            iface
+                .scope(|_, scope| Ok::<_, uct_core::Error>(scope.expose(&bytes).unwrap()), |_, _| {})
+                .unwrap();
         }
         assert_eq!(iface.cache_stats().misses - before, 1);
     });

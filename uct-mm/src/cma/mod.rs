@@ -7,138 +7,116 @@ mod process;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use ucs::racy::{Racy, RacyMut};
+use ucs::racy::Racy;
 use ucs::settings::Entry;
 use uct_core::transport::{
-    Block, Direction, Grant, InFlight, Link, PrivateDomain, Reach, Registration, Started, Window,
+    Block, Direction, Fill, Grant, InFlight, Link, PrivateDomain, Reach, Setup, Started, Window,
+    memory_device,
 };
-use uct_core::{
-    Buffer, Domain, Error, Features, Refused, Region, Result, Rights, Settings, SetupError, Token, Transport,
-};
+use uct_core::{Error, Features, Refused, Result, SetupError, Token, Transport};
 
 use self::guard::Guard;
 use self::process::Remote;
-use crate::backend::{Backend, Card};
-use crate::queue::{Line, Outbox, Outlet, Queues};
-use crate::settings::{CMA_ANY_PTRACER, RING_BUDGET, RING_MAX, SOCKET_DIR};
+use crate::backend::{Backend, Card, Peer, Slot};
+use crate::queue::{ShmLink, add_backend};
+use crate::settings::{CMA_ANY_PTRACER, RING_BUDGET, RING_MAX};
 
-uct_core::engine_iface! {
+uct_core::iface! {
     /// The `cma` transport: cross-memory attach, between processes that may `ptrace` each other.
     ///
-    /// A put or get on a [registered](Domain::register) region is one system call and one copy, whatever memory
-    /// the region is. Messages and atomics travel through the same queues as those of `posix`.
+    /// A put or get is one system call and one copy, whatever memory the region is.
+    /// Messages and atomics travel through the same queues as those of `posix`.
     ///
     /// ```no_run
-    /// use uct_core::{Region, Rights, Settings, Transport, Tx};
+    /// use uct_core::{Region, Rights, Settings, Transport};
     /// use uct_mm::Cma;
     ///
     /// let iface = Cma::open(None, &Settings::default())?;
     /// let region = Region::new(vec![0; 1 << 20], Rights::ReadWrite);
-    /// iface.domain().register(&region)?;
     /// let key = region.key(); // for a peer to import
     /// # Ok::<(), uct_core::SetupError>(())
     /// ```
-    pub struct Cma(Queues<CrossMemory>);
+    pub struct Cma;
+    inline crate::ShmLane
 }
 
 impl Transport for Cma {
-    const NAME: &'static str = CrossMemory::NAME;
+    const NAME: &'static str = Slot::Cma.name();
 
     fn settings() -> &'static [&'static dyn Entry] {
-        static OWN: &[&dyn Entry] = &[&RING_MAX, &RING_BUDGET, &SOCKET_DIR, &CMA_ANY_PTRACER];
+        static OWN: &[&dyn Entry] = &[&RING_MAX, &RING_BUDGET, &CMA_ANY_PTRACER];
         OWN
     }
 
-    fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError> {
-        Queues::open(device, settings).map(Self)
+    fn add_to(setup: &mut Setup, device: Option<&str>) -> Result<(), SetupError> {
+        memory_device(Self::NAME, device)?;
+        let guard = Guard::new().map_err(|error| SetupError::new("open a cma iface", error))?;
+        permission::check(&guard, setup.settings.get(&CMA_ANY_PTRACER))?;
+        let domain = Arc::new(PrivateDomain::new(&setup.settings));
+        let features = Features::ONE_SIDED_RMA | Features::CPU_ATOMICS | Features::TRUSTS_PEER;
+        add_backend(setup, Slot::Cma, features, (CrossMemory { guard, peers: Vec::new() }, domain))
     }
 }
 
 /// Reaches regions by their address in the peer.
 #[derive(Debug)]
-pub struct CrossMemory {
+struct CrossMemory {
     guard: Guard,
-    /// For the calls that copy.
-    scratch: Vec<u8>,
+    /// By the index of the endpoint. Only those that were met are asked for.
+    peers: Vec<Remote>,
 }
-
-struct Exposed;
-
-impl Registration for Exposed {}
 
 impl Backend for CrossMemory {
-    const NAME: &'static str = "cma";
-    const LENDS_OWN_PAGES: bool = true;
-    type Peer = Remote;
-    type Window = Address;
-
-    fn open(settings: &Settings) -> Result<(Self, Arc<dyn Domain>), SetupError> {
-        let guard = Guard::new().map_err(|error| SetupError::new("open a cma iface", error))?;
-        permission::check(&guard, settings.get(&CMA_ANY_PTRACER))?;
-        Ok((Self { guard, scratch: Vec::new() }, Arc::new(CmaDomain(PrivateDomain::new(settings)))))
-    }
-
-    fn features(&self) -> Features {
-        Features::ONE_SIDED_RMA | Features::CPU_ATOMICS | Features::TRUSTS_PEER
-    }
-
     fn card(&self) -> Card {
-        [self.guard.address(), self.guard.mark(), 0, 0]
+        [self.guard.address(), self.guard.mark(), 0]
     }
 
-    fn meet(&mut self, line: &Line, [guard, mark, ..]: Card) -> Result<Remote> {
-        permission::probe(ucs::os::peer_pid(line.as_fd()), guard, mark)
+    fn meet(&mut self, peer: Peer<'_>, [guard, mark, _]: Card) -> Result<()> {
+        let remote = permission::probe(ucs::os::peer_pid(peer.socket.as_fd()), guard, mark)?;
+        self.peers.resize(self.peers.len().max(peer.ep.index() + 1), remote);
+        self.peers[peer.ep.index()] = remote;
+        Ok(())
     }
 
-    fn grant(&mut self, _: &mut Remote, _: &mut Line, block: &Arc<Block>) -> Result<Option<Grant>> {
-        let address = block.memory().bytes().as_ptr().expose_provenance() as u64;
-        Ok(block.registrations().of::<Exposed>().next().map(|_| [address, 0]))
+    fn grant(&mut self, _: Peer<'_>, block: &Arc<Block>) -> Result<Option<Grant>> {
+        Ok(Some([block.memory().bytes().as_ptr().expose_provenance() as u64, 0]))
     }
 
-    fn attach(
-        &mut self,
-        _: &mut Remote,
-        _: &mut Line,
-        grant: Grant,
-        len: usize,
-        _: bool,
-    ) -> Result<Reach<Address>> {
-        self.scratch.resize(Outbox::<Self>::MAX_MESSAGE, 0);
-        grant[0]
-            .checked_add(len as u64)
-            .ok_or(Error::Protocol("it granted a region past the last address"))?;
-        Ok(Reach::Window(Address(grant[0])))
+    fn attach(&mut self, peer: Peer<'_>, [start, _]: Grant, len: usize, _: bool) -> Result<Reach> {
+        start.checked_add(len as u64).ok_or(Error::Protocol("it granted a region past the last address"))?;
+        let owner = self.peers[peer.ep.index()];
+        Ok(Reach::Window(Box::new(RemoteRegion { owner, start, takes_writes: peer.is_ours })))
     }
 }
 
-/// Where a region starts in its owner.
 #[derive(Debug)]
-pub struct Address(u64);
+struct RemoteRegion {
+    owner: Remote,
+    start: u64,
+    /// Where `cma` only assists, short puts take the queue, which is far quicker than a system call.
+    takes_writes: bool,
+}
 
-impl Window<Outbox<CrossMemory>> for Address {
-    fn write(
-        &self,
-        outbox: &mut Outbox<CrossMemory>,
-        outlet: &mut Outlet<CrossMemory>,
-        offset: u64,
-        max_len: usize,
-        fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
-    ) -> Result<()> {
-        let scratch = &mut outbox.backend.scratch[..max_len];
+impl Window for RemoteRegion {
+    fn takes_writes(&self) -> bool {
+        self.takes_writes
+    }
+
+    fn write(&self, link: &mut dyn Link, offset: u64, max_len: usize, fill: Fill<'_>) -> Result<()> {
+        let scratch = link.downcast::<ShmLink>().scratch(max_len);
         let len = fill(scratch.into())?;
-        outlet.peer.copy_slice(Direction::Put, self.0 + offset, &mut scratch[..len])
+        self.owner.copy_slice(Direction::Put, self.start + offset, &mut scratch[..len])
     }
 
     fn read<'a>(
         &self,
-        outbox: &'a mut Outbox<CrossMemory>,
-        outlet: &mut Outlet<CrossMemory>,
+        link: &'a mut dyn Link,
         offset: u64,
         len: usize,
         _: Token,
     ) -> Result<Started<Racy<'a>>> {
-        let scratch = &mut outbox.backend.scratch[..len];
-        Ok(match outlet.peer.copy_slice(Direction::Get, self.0 + offset, scratch) {
+        let scratch = link.downcast::<ShmLink>().scratch(len);
+        Ok(match self.owner.copy_slice(Direction::Get, self.start + offset, scratch) {
             Ok(()) => Started::Done((&*scratch).into()),
             Err(_) => Started::Declined(()),
         })
@@ -147,38 +125,15 @@ impl Window<Outbox<CrossMemory>> for Address {
     /// What the kernel refuses is left to the queue, which ends in order with the endpoint if the peer is gone.
     fn transfer(
         &self,
-        _: &mut Outbox<CrossMemory>,
-        outlet: &mut Outlet<CrossMemory>,
+        _: &mut dyn Link,
         offset: u64,
         direction: Direction,
         mut local: InFlight,
         _: Token,
     ) -> Result<Started<InFlight, InFlight>, Refused> {
-        Ok(match outlet.peer.copy(direction, self.0 + offset, &mut local) {
+        Ok(match self.owner.copy(direction, self.start + offset, &mut local) {
             Ok(()) => Started::Done(local),
             Err(_) => Started::Declined(local),
         })
-    }
-}
-
-#[derive(Debug)]
-struct CmaDomain(PrivateDomain);
-
-impl Domain for CmaDomain {
-    fn buffer(&self, len: usize) -> Result<Buffer, SetupError> {
-        self.0.buffer(len)
-    }
-
-    fn region(&self, len: usize, rights: Rights) -> Result<Region, SetupError> {
-        let region = self.0.region(len, rights)?;
-        self.register(&region).map(|()| region)
-    }
-
-    fn register(&self, region: &Region) -> Result<(), SetupError> {
-        let registrations = Block::of(region).registrations();
-        if region.rights() != Rights::None && registrations.of::<Exposed>().next().is_none() {
-            registrations.push(Exposed);
-        }
-        Ok(())
     }
 }

@@ -18,8 +18,8 @@ const MAX_SPANS: usize = 256;
 const MAX_BYTES: usize = 1 << 30;
 
 /// A process, and the address of its [guard](super::guard).
-#[derive(Debug)]
-pub struct Remote {
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Remote {
     pub(super) pid: Pid,
     pub(super) guard: u64,
 }

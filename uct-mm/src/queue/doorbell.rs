@@ -59,7 +59,7 @@ fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::RING_1;
+    use crate::fixtures::RING;
 
     #[test]
     fn each_bell_is_heard_once() {
@@ -73,11 +73,11 @@ mod tests {
     }
 
     #[test]
-    fn the_layout_is_that_of_version_1() {
+    fn the_layout_is_that_of_its_fixture() {
         let (doorbell, _file) = Doorbell::create().unwrap();
         doorbell.ring(66);
         let words = (0..LEN).step_by(8).map(|at| [at as u64, doorbell.0.word(at).load(Relaxed)]);
-        assert_eq!(Vec::from_iter(words.filter(|&[_, word]| word != 0).flatten()), RING_1.words("doorbell"));
+        assert_eq!(Vec::from_iter(words.filter(|&[_, word]| word != 0).flatten()), RING.words("doorbell"));
         assert_eq!(doorbell.answer().collect::<Vec<_>>(), [66]);
     }
 }

@@ -1,52 +1,73 @@
-//! After the greeting, each side sends the ring that it will write. Once it has met the peer by the card in
-//! the other ring, it sends its doorbell. So either both sides connect, or neither does.
+//! After the greeting, each side sends the ring that it will write. Once it has met the peer by the cards in
+//! the other ring, it notes which back ends work and sends its doorbell. So either both sides connect, or neither does.
 
 use uct_core::{Ep, Error, Result};
 
-use super::Line;
+use super::ControlSocket;
 use super::doorbell::Doorbell;
-use super::estate::Lent;
-use super::outbox::{Outbox, Outlet};
-use crate::backend::Backend;
+use super::link::{Outbound, ShmLink};
+use super::retained::Lent;
+use crate::backend::{Peer, Slot};
 use crate::ring::{Budget, Consumer, FIRST_PAGE, Introduction, MAX_SIZE, Producer};
 use crate::shm::{Mapping, SharedFile};
 
 #[derive(Debug)]
-pub(super) struct Handshake<B: Backend> {
+pub(super) struct Handshake {
     pub(super) ep: Ep,
-    pub(super) peer_process: u64,
-    pub(super) line: Line,
+    transport: Slot,
+    pub(super) socket: ControlSocket,
     /// Each is present once its file has been sent or received.
     producer: Option<Producer>,
     sent_doorbell: bool,
-    consumer: Option<(Consumer, usize, B::Peer)>,
+    met: Option<Met>,
     doorbell: Option<Doorbell>,
     pub(super) peer_gone: bool,
 }
 
-impl<B: Backend> Handshake<B> {
-    pub(super) fn new(ep: Ep, peer_process: u64, line: Line) -> Self {
-        let (producer, consumer, doorbell) = (None, None, None);
-        Self { ep, peer_process, line, producer, sent_doorbell: false, consumer, doorbell, peer_gone: false }
+/// What has come of the peer's ring.
+#[derive(Debug)]
+struct Met {
+    consumer: Consumer,
+    bell: usize,
+    we_reach: u64,
+    their_words: Option<Mapping>,
+}
+
+impl Handshake {
+    pub(super) fn new(ep: Ep, transport: Slot, socket: ControlSocket) -> Self {
+        Self {
+            ep,
+            transport,
+            socket,
+            producer: None,
+            sent_doorbell: false,
+            met: None,
+            doorbell: None,
+            peer_gone: false,
+        }
     }
 
     /// Whether a send was refused. No fd says when to try again.
     pub(super) fn must_retry(&self) -> bool {
-        self.producer.is_none() || (self.consumer.is_some() && !self.sent_doorbell)
+        self.producer.is_none() || (self.met.is_some() && !self.sent_doorbell)
     }
 
     /// Takes every step that can be taken now, and returns whether that was the last.
-    pub(super) fn advance(&mut self, our_doorbell: &SharedFile, outbox: &mut Outbox<B>) -> Result<bool> {
+    pub(super) fn advance(&mut self, our_doorbell: &SharedFile, link: &mut ShmLink) -> Result<bool> {
         let unless_refused = |error| if error == Error::WouldBlock { Ok(()) } else { Err(error) };
-        let heard = self.line.listen();
+        let heard = self.socket.listen();
         // The ring goes first, so that a peer that cannot be met finds its own reason.
         if self.producer.is_none() && heard.is_ok() {
-            self.send_ring(outbox).or_else(unless_refused)?;
+            self.send_ring(link).or_else(unless_refused)?;
         }
-        self.receive(&mut outbox.backend)?;
+        self.receive(link)?;
         self.peer_gone |= !heard?;
-        if self.producer.is_some() && self.must_retry() {
-            self.line.send_file(our_doorbell).map(|()| self.sent_doorbell = true).or_else(unless_refused)?;
+        if let (Some(producer), Some(met), false) = (&self.producer, &self.met, self.sent_doorbell) {
+            producer.note_reach(met.we_reach);
+            self.socket
+                .send_file(our_doorbell)
+                .map(|()| self.sent_doorbell = true)
+                .or_else(unless_refused)?;
         }
         match self.sent_doorbell && self.doorbell.is_some() {
             false if self.peer_gone => Err(Error::PeerDied),
@@ -54,31 +75,52 @@ impl<B: Backend> Handshake<B> {
         }
     }
 
-    fn receive(&mut self, backend: &mut B) -> Result<()> {
-        if self.consumer.is_none()
-            && let Some(file) = self.line.take_file().transpose()?
+    fn receive(&mut self, link: &mut ShmLink) -> Result<()> {
+        if self.met.is_none()
+            && let Some(file) = self.socket.take_file().transpose()?
         {
-            if file.len() > 2 * MAX_SIZE {
-                return Err(Error::Protocol("its ring is too large"));
-            }
-            let (consumer, Introduction { bell, card }) = Consumer::new(Mapping::new(&file, FIRST_PAGE)?)?;
-            self.consumer = Some((consumer, bell, backend.meet(&self.line, card)?));
+            self.met = Some(self.meet(&file, link)?);
         }
         if self.doorbell.is_none()
-            && let Some(file) = self.line.take_file().transpose()?
+            && let Some(file) = self.socket.take_file().transpose()?
         {
             self.doorbell = Some(Doorbell::open(&file)?);
         }
         Ok(())
     }
 
+    /// Only the back end of the endpoint's own transport has to work.
+    fn meet(&mut self, ring: &SharedFile, link: &mut ShmLink) -> Result<Met> {
+        if ring.len() > 2 * MAX_SIZE {
+            return Err(Error::Protocol("its ring is too large"));
+        }
+        let (consumer, Introduction { bell, cards }) = Consumer::new(Mapping::new(ring, FIRST_PAGE)?)?;
+        let mut we_reach = 0;
+        for ((slot, backend), card) in Slot::ALL.into_iter().zip(&mut link.backends).zip(cards) {
+            let peer = Peer { ep: self.ep, socket: &mut self.socket, is_ours: slot == self.transport };
+            let lacking = Err(Error::Protocol("its ring lacks the transport that was agreed on"));
+            match backend.as_mut().zip(card).map_or(lacking, |(backend, card)| backend.meet(peer, card)) {
+                Ok(()) => we_reach |= slot.bit(),
+                Err(error) if slot == self.transport => return Err(error),
+                Err(_) => {}
+            }
+        }
+        let their_words =
+            (we_reach & Slot::Cma.bit() != 0).then(|| Mapping::new(ring, FIRST_PAGE)).transpose()?;
+        Ok(Met { consumer, bell, we_reach, their_words })
+    }
+
     /// A refused ring is made anew, so that a waiting handshake holds no fd for it.
-    fn send_ring(&mut self, Outbox { budget, backend, .. }: &mut Outbox<B>) -> Result<()> {
+    fn send_ring(&mut self, ShmLink { budget, backends, .. }: &mut ShmLink) -> Result<()> {
         let file = SharedFile::create("uct-ring", budget.file_len(), FIRST_PAGE)?;
         file.seal(true)?;
-        let introduction = Introduction { bell: self.ep.index(), card: backend.card() };
-        let producer = Producer::new(Mapping::new(&file, FIRST_PAGE)?, introduction, budget);
-        if let Err(error) = self.line.send_file(&file) {
+        let cards = backends.each_ref().map(|backend| backend.as_ref().map(|backend| backend.card()));
+        let producer = Producer::new(
+            Mapping::new(&file, FIRST_PAGE)?,
+            Introduction { bell: self.ep.index(), cards },
+            budget,
+        );
+        if let Err(error) = self.socket.send_file(&file) {
             producer.retire(budget);
             return Err(error);
         }
@@ -87,12 +129,29 @@ impl<B: Backend> Handshake<B> {
     }
 
     /// Both ends of the connection, if the handshake was completed.
-    pub(super) fn finish(self, budget: &mut Budget) -> Option<(Outlet<B>, Consumer)> {
-        match (self.producer?, self.consumer, self.doorbell) {
-            (ring, Some((consumer, bell, peer)), Some(doorbell)) if self.sent_doorbell => Some((
-                Outlet { ring, line: self.line, doorbell, bell, lent: Lent::default(), peer },
-                consumer,
-            )),
+    pub(super) fn finish(self, budget: &mut Budget) -> Option<(Outbound, Consumer)> {
+        match (self.producer?, self.met, self.doorbell) {
+            (ring, Some(Met { consumer, bell, we_reach, their_words }), Some(doorbell))
+                if self.sent_doorbell =>
+            {
+                let (socket, transport, it_reaches) = (self.socket, self.transport, consumer.reach());
+                let their_words = their_words.filter(|_| it_reaches & Slot::Cma.bit() != 0);
+                let lent = Lent::default();
+                Some((
+                    Outbound {
+                        ring,
+                        socket,
+                        doorbell,
+                        bell,
+                        lent,
+                        transport,
+                        we_reach,
+                        it_reaches,
+                        their_words,
+                    },
+                    consumer,
+                ))
+            }
             (ring, ..) => {
                 ring.retire(budget);
                 None

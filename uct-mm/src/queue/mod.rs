@@ -2,17 +2,17 @@
 //!
 //! Each pair of ifaces has a ring in each direction, and a socket that carries files, wake-ups and hang-ups.
 
+mod consumers;
 mod doorbell;
 mod driver;
-mod estate;
 mod handshake;
-mod inbox;
 mod index_set;
 mod lag;
-mod line;
-mod outbox;
-mod place;
+mod link;
+mod retained;
+mod socket;
 
-pub(crate) use driver::Queues;
-pub(crate) use line::Line;
-pub(crate) use outbox::{Outbox, Outlet};
+pub use driver::ShmLane;
+pub(crate) use driver::{ShmDriver, add_backend};
+pub(crate) use link::ShmLink;
+pub(crate) use socket::ControlSocket;

@@ -6,8 +6,8 @@ use ucs::racy::Racy;
 use uct_core::{Error, Result};
 
 use super::layout::{
-    ATTENTION_AT, Attention, BELL_AT, CARD_AT, CREDIT_AT, Cursor, FORMAT, FORMAT_AT, Header, Introduction,
-    WANTS_ROOM_AT, area, whole_words,
+    ATTENTION_AT, Attention, BACKENDS_AT, BELL_AT, CARDS_AT, CREDIT_AT, Cursor, FORMAT, FORMAT_AT, Header,
+    Introduction, REACH_AT, WANTS_ROOM_AT, area, whole_words,
 };
 use super::{Segment, fence};
 
@@ -23,7 +23,7 @@ pub(crate) enum Next {
 /// A record that lies inside the ring.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Record {
-    pub(crate) tag: u16,
+    pub(crate) kind: u16,
     payload: usize,
     len: usize,
 }
@@ -43,11 +43,21 @@ impl Consumer {
             return Err(Error::Unreachable("its rings have another format version"));
         }
         let (bell, cursor) = (segment.word(BELL_AT).load(Relaxed) as usize, Cursor::FIRST);
-        let card = std::array::from_fn(|index| segment.word(CARD_AT + 8 * index).load(Relaxed));
+        let card = |slot: usize| {
+            std::array::from_fn(|index| segment.word(CARDS_AT + 8 * (3 * slot + index)).load(Relaxed))
+        };
+        let cards = std::array::from_fn(|slot| {
+            (segment.word(BACKENDS_AT).load(Relaxed) >> slot & 1 == 1).then(|| card(slot))
+        });
         Ok((
             Self { segment, credit_due: cursor.offset + cursor.size / 4, cursor },
-            Introduction { bell, card },
+            Introduction { bell, cards },
         ))
+    }
+
+    /// What the producer has [noted](super::Producer::note_reach).
+    pub(crate) fn reach(&self) -> u64 {
+        self.segment.word(REACH_AT).load(Relaxed)
     }
 
     #[inline(always)]
@@ -64,7 +74,7 @@ impl Consumer {
         } else if header.is_record()
             && payload as u64 + len as u64 <= (self.cursor.end() - Header::LEN) as u64
         {
-            Next::Record(Record { tag: header.tag(), payload, len })
+            Next::Record(Record { kind: header.kind(), payload, len })
         } else {
             Next::Marker
         }

@@ -5,21 +5,26 @@
 
 use std::ops::Range;
 
-/// "UCTRNG" and the version, which also covers the engine's records, the doorbell and the socket's bytes.
-pub(super) const FORMAT: u64 = u64::from_le_bytes(*b"UCTRNG\x01\0");
+/// "UCTRNG" and the version, which also covers the doorbell and the socket's bytes.
+pub(super) const FORMAT: u64 = u64::from_le_bytes(*b"UCTRNG\x02\0");
 
 /// [`FORMAT`].
 pub(super) const FORMAT_AT: usize = 0;
 /// The bit of the producer's own doorbell that stands for this peer.
 pub(super) const BELL_AT: usize = 8;
-/// Four words from the producer's back end.
-pub(super) const CARD_AT: usize = 16;
+/// Three words from each of the producer's back ends.
+pub(super) const CARDS_AT: usize = 16;
+/// A bit for each of those that it has, and for each by which it reaches the consumer.
+pub(super) const BACKENDS_AT: usize = 112;
+pub(super) const REACH_AT: usize = 120;
 /// The position up to which the consumer has finished.
 pub(super) const CREDIT_AT: usize = 128;
 /// An [`Attention`].
 pub(super) const ATTENTION_AT: usize = 256;
 /// Not zero while the producer sleeps until there is credit.
 pub(super) const WANTS_ROOM_AT: usize = 384;
+/// The word by which the producer can take back the consumer's right to put into its memory.
+pub(crate) const LEASE_AT: usize = 448;
 
 pub(super) const MIN_SIZE: usize = if cfg!(all(test, loom)) { 512 } else { 2048 };
 pub(crate) const MAX_SIZE: usize = 64 << 20;
@@ -42,7 +47,7 @@ pub(super) const fn whole_words(len: usize) -> usize {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Introduction {
     pub(crate) bell: usize,
-    pub(crate) card: [u64; 4],
+    pub(crate) cards: [Option<[u64; 3]>; 4],
 }
 
 /// How the consumer learns of the next record.
@@ -64,7 +69,7 @@ impl Attention {
     }
 }
 
-/// From the low bits up: a length (32 bits), a tag (16), a kind (8) and the words of padding (8).
+/// From the low bits up: a length (32 bits), the record's kind (16), the header's own (8) and the words of padding (8).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Header(pub(super) u64);
 
@@ -79,8 +84,8 @@ impl Header {
     const MOVE: u64 = 0xC3 << 48;
 
     #[inline(always)]
-    pub(super) fn record(tag: u16, padding: usize, len: usize) -> Self {
-        Self(((padding / 8) as u64) << 56 | Self::RECORD | u64::from(tag) << 32 | len as u64)
+    pub(super) fn record(kind: u16, padding: usize, len: usize) -> Self {
+        Self(((padding / 8) as u64) << 56 | Self::RECORD | u64::from(kind) << 32 | len as u64)
     }
 
     /// The next header is at the start of the area of this size.
@@ -105,7 +110,7 @@ impl Header {
     }
 
     #[inline(always)]
-    pub(super) fn tag(self) -> u16 {
+    pub(super) fn kind(self) -> u16 {
         (self.0 >> 32) as u16
     }
 

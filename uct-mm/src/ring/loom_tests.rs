@@ -89,7 +89,7 @@ impl Sender {
         if !self.ring.has_room(LEN) {
             self.ring.make_room(LEN, &mut self.budget)?;
         }
-        self.ring.push(number.into(), LEN, |room| {
+        self.ring.push(number.into(), 0, LEN, |room| {
             self.segment.touch(room.readable());
             Ok(room.copy_from([number; LEN][..].into()))
         })
@@ -109,7 +109,7 @@ impl Receiver {
                 Next::Record(record) => {
                     let bytes = self.ring.take(record);
                     self.segment.touch(bytes);
-                    assert_eq!((record.tag, bytes.to_vec()), (number.into(), vec![number; LEN]));
+                    assert_eq!((record.kind, bytes.to_vec()), (number.into(), vec![number; LEN]));
                     taken = true;
                 }
                 Next::Marker => assert_eq!(self.ring.follow(), Ok(true)),

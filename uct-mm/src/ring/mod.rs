@@ -12,7 +12,7 @@ mod producer;
 mod tests;
 
 pub(crate) use consumer::{Consumer, Next};
-pub(crate) use layout::{Attention, FIRST_PAGE, Introduction, MAX_SIZE};
+pub(crate) use layout::{Attention, FIRST_PAGE, Introduction, LEASE_AT, MAX_SIZE};
 #[cfg(all(test, loom))]
 use loom::sync::atomic::fence;
 #[cfg(all(test, loom))]

@@ -8,8 +8,8 @@ use ucs::racy::RacyMut;
 use uct_core::{Error, Result};
 
 use super::layout::{
-    ATTENTION_AT, Attention, BELL_AT, CARD_AT, CREDIT_AT, Cursor, FIRST_POSITION, FORMAT, FORMAT_AT, Header,
-    Introduction, MIN_SIZE, WANTS_ROOM_AT, area, whole_words,
+    ATTENTION_AT, Attention, BACKENDS_AT, BELL_AT, CARDS_AT, CREDIT_AT, Cursor, FIRST_POSITION, FORMAT,
+    FORMAT_AT, Header, Introduction, MIN_SIZE, REACH_AT, WANTS_ROOM_AT, area, whole_words,
 };
 use super::{Segment, fence};
 use ucs::racy::prefetch_for_write;
@@ -18,6 +18,7 @@ use ucs::racy::prefetch_for_write;
 const ALIGN_FROM: usize = 256;
 const LINE: usize = 64;
 const ZERO_AHEAD: usize = 256;
+const OWN_AHEAD: usize = 16 << 10;
 const PREFETCH_AHEAD: usize = 1024;
 const GROWTH: usize = 4;
 /// So many laps with payloads of this length make a ring grow although it is not full.
@@ -78,12 +79,17 @@ impl Producer {
     /// Lays a ring out in a zeroed `segment`.
     pub(crate) fn new(
         segment: Segment,
-        Introduction { bell, card }: Introduction,
+        Introduction { bell, cards }: Introduction,
         budget: &mut Budget,
     ) -> Self {
         segment.word(FORMAT_AT).store(FORMAT, Relaxed);
         segment.word(BELL_AT).store(bell as u64, Relaxed);
-        (0..).zip(card).for_each(|(index, word)| segment.word(CARD_AT + 8 * index).store(word, Relaxed));
+        for (index, word) in cards.into_iter().flat_map(Option::unwrap_or_default).enumerate() {
+            segment.word(CARDS_AT + 8 * index).store(word, Relaxed);
+        }
+        segment
+            .word(BACKENDS_AT)
+            .store(cards.iter().rev().fold(0, |set, card| set << 1 | u64::from(card.is_some())), Relaxed);
         segment.word(CREDIT_AT).store(FIRST_POSITION, Relaxed);
         budget.used += MIN_SIZE;
         Self {
@@ -102,6 +108,16 @@ impl Producer {
         }
     }
 
+    /// Says by which back ends this side reaches the consumer.
+    pub(crate) fn note_reach(&self, backends: u64) {
+        self.segment.word(REACH_AT).store(backends, Relaxed);
+    }
+
+    #[cfg(not(all(test, loom)))]
+    pub(crate) fn lease(&self) -> &std::sync::atomic::AtomicU64 {
+        self.segment.word(super::LEASE_AT)
+    }
+
     /// Whether a record of `len` bytes fits without [`make_room`](Self::make_room).
     #[inline(always)]
     pub(crate) fn has_room(&self, len: usize) -> bool {
@@ -109,30 +125,32 @@ impl Producer {
     }
 
     /// Publishes the bytes that `fill` writes, which must be no more than it says. There must be room for `max_len`.
+    /// In a long record, what follows the first `head` bytes starts on a cache line.
     #[inline(always)]
     pub(crate) fn push(
         &mut self,
-        tag: u16,
+        kind: u16,
+        head: usize,
         max_len: usize,
         fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
     ) -> Result<()> {
         debug_assert!(self.has_room(max_len));
         if max_len < self.padded_from {
-            return self.publish(tag, 0, max_len, fill);
+            return self.publish(kind, 0, max_len, fill);
         }
-        self.publish(tag, self.padding(max_len), max_len, fill)?;
+        self.publish(kind, self.padding(head, max_len), max_len, fill)?;
         if self.padded_from == 0 {
-            self.lay_zeros();
+            self.prepare_next_answer(max_len);
         }
         Ok(())
     }
 
     /// The gap between the next header and a payload that is long, or an answer.
     #[inline(always)]
-    fn padding(&self, len: usize) -> usize {
+    fn padding(&self, head: usize, len: usize) -> usize {
         let payload = self.cursor.offset + Header::LEN;
         if len >= ALIGN_FROM {
-            return payload.wrapping_neg() % LINE;
+            return (payload + head).wrapping_neg() % LINE;
         }
         // An answer fills its cache line if the next of its size would straddle two, which the consumer would
         // fetch one after the other.
@@ -143,7 +161,7 @@ impl Producer {
     #[inline(always)]
     fn publish(
         &mut self,
-        tag: u16,
+        kind: u16,
         padding: usize,
         max_len: usize,
         fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
@@ -158,7 +176,7 @@ impl Producer {
         if next >= self.zeroed {
             segment.word(next).store(Header::NONE.0, Relaxed);
         }
-        header.store(Header::record(tag, padding, len).0, Release);
+        header.store(Header::record(kind, padding, len).0, Release);
         if offset + PREFETCH_AHEAD < self.stop {
             prefetch_for_write(segment.address(offset + PREFETCH_AHEAD));
         }
@@ -178,14 +196,21 @@ impl Producer {
         self.padded_from == 0
     }
 
-    /// Spares later answers the store to a second cache line, now that this one has left.
-    #[cold]
-    fn lay_zeros(&mut self) {
+    /// Takes the cache lines of another answer like the one that has just left, while the peer is busy with that.
+    #[inline(never)]
+    fn prepare_next_answer(&mut self, len: usize) {
         self.padded_from = ALIGN_FROM;
-        let start = self.zeroed.max(self.cursor.offset + Header::LEN);
-        if start < self.cursor.offset + ZERO_AHEAD && start + 2 * LINE <= self.stop {
-            self.segment.view().zero::<{ 2 * LINE / 8 }>(start);
+        let (segment, header) = (self.segment.view(), self.cursor.offset);
+        // Zeros spare a short answer the store to a second line.
+        let start = self.zeroed.max(header + Header::LEN);
+        if start < header + ZERO_AHEAD && start + 2 * LINE <= self.stop {
+            segment.zero::<{ 2 * LINE / 8 }>(start);
             self.zeroed = start + 2 * LINE;
+        }
+        // The header's own line is left to the consumer, who polls it.
+        let end = self.stop.min(header + footprint(len.min(OWN_AHEAD)));
+        for line in (self.zeroed.max(header + Header::LEN).next_multiple_of(LINE)..end).step_by(LINE) {
+            segment.word(line).store(0, Relaxed);
         }
     }
 

@@ -10,7 +10,7 @@ use uct_core::{Error, Result};
 
 use super::layout::{CREDIT_AT, FORMAT_AT, Header, MIN_SIZE};
 use super::{Attention, Budget, Consumer, FIRST_PAGE, Introduction, Next, Producer};
-use crate::fixtures::RING_1;
+use crate::fixtures::RING;
 use crate::shm::{Mapping, SharedFile};
 
 const MAX_SIZE: usize = 256 << 10;
@@ -28,7 +28,7 @@ impl Ring {
         let mut budget = Budget::new(MAX_SIZE, limit);
         let file = SharedFile::create("test", budget.file_len(), FIRST_PAGE).unwrap();
         let map = || Mapping::new(&file, FIRST_PAGE).unwrap();
-        let introduction = Introduction { bell: 7, card: [1, 2, 3, 4] };
+        let introduction = Introduction { bell: 7, cards: [Some([1, 2, 3]), None, Some([4, 5, 6]), None] };
         let producer = Producer::new(map(), introduction, &mut budget);
         let (consumer, heard) = Consumer::new(map()).unwrap();
         assert_eq!(heard, introduction);
@@ -36,12 +36,12 @@ impl Ring {
     }
 
     /// Reserves `slack` bytes more than it uses.
-    fn push(&mut self, tag: u16, bytes: &[u8], slack: usize) -> Result<()> {
+    fn push(&mut self, kind: u16, bytes: &[u8], slack: usize) -> Result<()> {
         let max_len = MAX_RECORD.min(bytes.len() + slack);
         if !self.producer.has_room(max_len) {
             self.producer.make_room(max_len, &mut self.budget)?;
         }
-        self.producer.push(tag, max_len, |room| Ok(room.copy_from(bytes.into())))
+        self.producer.push(kind, 0, max_len, |room| Ok(room.copy_from(bytes.into())))
     }
 
     fn pop(&mut self) -> Result<Option<(u16, Vec<u8>)>> {
@@ -50,7 +50,7 @@ impl Ring {
                 self.consumer.return_credit();
             }
             match self.consumer.peek() {
-                Next::Record(record) => return Ok(Some((record.tag, self.consumer.take(record).to_vec()))),
+                Next::Record(record) => return Ok(Some((record.kind, self.consumer.take(record).to_vec()))),
                 Next::Marker if self.consumer.follow()? => {}
                 Next::Marker => return Err(Error::Closed),
                 Next::Nothing => return Ok(None),
@@ -116,7 +116,7 @@ proptest! {
                     number += 1;
                 },
                 Step::Abandon(len) if ring.producer.has_room(len) => {
-                    let outcome = ring.producer.push(0, len, |room| {
+                    let outcome = ring.producer.push(0, 0, len, |room| {
                         room.copy_from(decoy(0, len)[..].into());
                         Err(Error::Denied)
                     });
@@ -220,40 +220,40 @@ fn credit_for_what_was_not_sent_is_refused() {
 #[test]
 fn another_version_is_refused() {
     let ring = Ring::new(0);
-    ring.scribble(FORMAT_AT, u64::from_le_bytes(*b"UCTRNG\x02\0"));
+    ring.scribble(FORMAT_AT, u64::from_le_bytes(*b"UCTRNG\x01\0"));
     assert!(matches!(
         Consumer::new(Mapping::new(&ring.file, FIRST_PAGE).unwrap()),
         Err(Error::Unreachable(_))
     ));
 }
 
-fn records_of_version_1() -> [(u16, Vec<u8>); 3] {
+fn records_of_the_fixture() -> [(u16, Vec<u8>); 3] {
     [(7, b"hello".to_vec()), (256, vec![0; 256]), (1, vec![0; 1680])]
 }
 
 #[test]
-fn it_is_written_as_in_version_1() {
+fn it_is_written_as_in_its_fixture() {
     let mut ring = Ring::new(0);
-    records_of_version_1().iter().for_each(|(tag, bytes)| ring.push(*tag, bytes, 0).unwrap());
+    records_of_the_fixture().iter().for_each(|(kind, bytes)| ring.push(*kind, bytes, 0).unwrap());
     ring.producer.end();
     ring.producer.want_room();
     ring.consumer.ask_for(Attention::Socket);
     let all = Mapping::new(&ring.file, 16 << 10).unwrap();
     let words = (0..16 << 10).step_by(8).map(|at| [at as u64, all.word(at).load(Relaxed)]);
-    assert_eq!(Vec::from_iter(words.filter(|&[_, word]| word != 0).flatten()), RING_1.words("ring"));
-    assert_eq!(RING_1.words("wrap"), [Header::WRAP.0]);
+    assert_eq!(Vec::from_iter(words.filter(|&[_, word]| word != 0).flatten()), RING.words("ring"));
+    assert_eq!(RING.words("wrap"), [Header::WRAP.0]);
 }
 
 #[test]
-fn a_ring_of_version_1_is_read() {
+fn the_ring_of_its_fixture_is_read() {
     let mut ring = Ring::new(0);
     (0..FIRST_PAGE).step_by(8).for_each(|at| ring.scribble(at, 0));
-    RING_1.words("ring").chunks(2).for_each(|pair| ring.scribble(pair[0] as usize, pair[1]));
+    RING.words("ring").chunks(2).for_each(|pair| ring.scribble(pair[0] as usize, pair[1]));
     let (consumer, introduction) = Consumer::new(Mapping::new(&ring.file, FIRST_PAGE).unwrap()).unwrap();
-    assert_eq!(introduction, Introduction { bell: 7, card: [1, 2, 3, 4] });
+    assert_eq!(introduction, Introduction { bell: 7, cards: [Some([1, 2, 3]), None, Some([4, 5, 6]), None] });
     ring.consumer = consumer;
     assert_eq!(ring.producer.take_attention(), Attention::Socket);
     assert!(ring.consumer.return_credit(), "the producer wants room");
-    records_of_version_1().into_iter().for_each(|record| assert_eq!(ring.pop(), Ok(Some(record))));
+    records_of_the_fixture().into_iter().for_each(|record| assert_eq!(ring.pop(), Ok(Some(record))));
     assert_eq!(ring.pop(), Err(Error::Closed));
 }

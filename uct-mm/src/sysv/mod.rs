@@ -3,24 +3,23 @@
 mod attachment;
 mod segment;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use ucs::settings::Entry;
-use uct_core::transport::{Block, Grant, Reach, Registration};
-use uct_core::{Domain, Error, Features, Result, Settings, SetupError, Transport};
+use uct_core::transport::{Block, Grant, Reach, Registration, Setup, memory_device};
+use uct_core::{Error, Features, Result, SetupError, Transport};
 
 use self::segment::{DENIED, MISSING, Segment, Ticket};
-use crate::backend::{Backend, Card};
+use crate::backend::{Backend, Card, Peer, Slot};
 use crate::domain::{Mappable, MappingDomain};
-use crate::queue::{Line, Queues};
+use crate::queue::add_backend;
 
 const OTHER_NAMESPACE: Error = Error::Unreachable("it is in another IPC namespace, which sysv cannot cross");
 
-uct_core::engine_iface! {
+uct_core::iface! {
     /// The `sysv` transport: System V segments, between the processes of one user and one IPC namespace.
     ///
-    /// Peers attach the regions that its [`Domain`] allocates. Those keep no file open, and each counts against
+    /// Peers attach the regions that its [`Domain`](uct_core::Domain) allocates. Those keep no file open, and each counts against
     /// `kernel.shmmni`, as does the iface. Messages, and access to all other memory, travel through the same
     /// queues as those of `posix`.
     ///
@@ -44,50 +43,41 @@ uct_core::engine_iface! {
     /// let key = region.key(); // for a peer to import
     /// # Ok::<(), uct_core::SetupError>(())
     /// ```
-    pub struct Sysv(Queues<Segments>);
+    pub struct Sysv;
+    inline crate::ShmLane
 }
 
 impl Transport for Sysv {
-    const NAME: &'static str = Segments::NAME;
+    const NAME: &'static str = Slot::Sysv.name();
 
     fn settings() -> &'static [&'static dyn Entry] {
         crate::settings::OWN
     }
 
-    fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError> {
-        Queues::open(device, settings).map(Self)
+    fn add_to(setup: &mut Setup, device: Option<&str>) -> Result<(), SetupError> {
+        memory_device(Self::NAME, device)?;
+        let sample = Segment::new(0).map_err(|error| SetupError::new("open a sysv iface", error))?;
+        let domain = Arc::new(MappingDomain::<Segment>::new(&setup.settings));
+        let features = Features::ONE_SIDED_RMA | Features::ONE_SIDED_ATOMICS | Features::CPU_ATOMICS;
+        add_backend(setup, Slot::Sysv, features, (Segments { sample, namespace: ipc_namespace() }, domain))
     }
 }
 
 /// Shares regions as System V segments.
 #[derive(Debug)]
-pub struct Segments {
+struct Segments {
     /// An empty segment. A peer that can attach it can attach the regions too.
     sample: Segment,
     namespace: u64,
 }
 
 impl Backend for Segments {
-    const NAME: &'static str = "sysv";
-    type Peer = ();
-    type Window = Infallible;
-
-    fn open(settings: &Settings) -> Result<(Self, Arc<dyn Domain>), SetupError> {
-        let sample = Segment::new(0).map_err(|error| SetupError::new("open a sysv iface", error))?;
-        let backend = Self { sample, namespace: ipc_namespace() };
-        Ok((backend, Arc::new(MappingDomain::<Segment>::new(settings))))
-    }
-
-    fn features(&self) -> Features {
-        Features::ONE_SIDED_RMA | Features::ONE_SIDED_ATOMICS | Features::CPU_ATOMICS
-    }
-
     fn card(&self) -> Card {
         let Ticket([id, mark]) = self.sample.ticket();
-        [id, mark, self.namespace, 0]
+        [id, mark, self.namespace]
     }
 
-    fn meet(&mut self, _: &Line, [id, mark, theirs, _]: Card) -> Result<()> {
+    fn meet(&mut self, _: Peer<'_>, [id, mark, theirs]: Card) -> Result<()> {
         Ticket([id, mark]).attach(0, true).map(drop).map_err(|error| match (error, ipc_namespace(), theirs) {
             (_, 0, _) | (_, _, 0) => error,
             (MISSING | DENIED, ours, _) if ours != theirs => OTHER_NAMESPACE,
@@ -96,19 +86,12 @@ impl Backend for Segments {
         })
     }
 
-    fn grant(&mut self, (): &mut (), _: &mut Line, block: &Arc<Block>) -> Result<Option<Grant>> {
-        Ok(block.registrations().of::<Ticket>().next().map(|ticket| ticket.0))
+    fn grant(&mut self, _: Peer<'_>, block: &Arc<Block>) -> Result<Option<Grant>> {
+        Ok(block.registrations().of::<Ticket>().next().map(|&Ticket([id, mark])| [mark, id]))
     }
 
-    fn attach(
-        &mut self,
-        (): &mut (),
-        _: &mut Line,
-        grant: Grant,
-        len: usize,
-        writable: bool,
-    ) -> Result<Reach<Infallible>> {
-        Ticket(grant).attach(len, writable).map(Reach::Mapped)
+    fn attach(&mut self, _: Peer<'_>, [mark, id]: Grant, len: usize, writable: bool) -> Result<Reach> {
+        Ticket([id, mark]).attach(len, writable).map(Reach::Mapped)
     }
 }
 
@@ -118,7 +101,7 @@ fn ipc_namespace() -> u64 {
 }
 
 impl Mappable for Segment {
-    const TRANSPORT: &'static str = Segments::NAME;
+    const TRANSPORT: &'static str = Slot::Sysv.name();
     type Handle = Ticket;
 
     fn allocate(len: usize) -> Result<Self> {

@@ -11,17 +11,17 @@ mod tests;
 use std::sync::Arc;
 
 use ucs::settings::Entry;
-use uct_core::transport::{Block, Grant, Reach};
-use uct_core::{Domain, Error, Features, Region, Result, Rights, Settings, SetupError, Transport};
+use uct_core::transport::{Block, Grant, Reach, Setup, memory_device};
+use uct_core::{Domain, Error, Features, Region, Result, Rights, SetupError, Transport};
 
 use self::domain::Exporter;
 use self::guard::{Guard, Guarded};
 use self::segment::{Permit, Segment};
-use crate::backend::{Backend, Card};
-use crate::queue::{Line, Queues};
-use crate::settings::{RING_BUDGET, RING_MAX, SOCKET_DIR, XPMEM_GROUP_ACCESS, XPMEM_GUARD};
+use crate::backend::{Backend, Card, Peer, Slot};
+use crate::queue::{ShmDriver, ShmLink, add_backend};
+use crate::settings::{RING_BUDGET, RING_MAX, XPMEM_GROUP_ACCESS, XPMEM_GUARD};
 
-uct_core::engine_iface! {
+uct_core::iface! {
     /// The `xpmem` transport: peers map this process's own pages, through the XPMEM kernel module.
     ///
     /// They map a writable region that a [`Domain`] allocated, or that was [exported](Self::export). All other
@@ -39,20 +39,34 @@ uct_core::engine_iface! {
     /// let key = region.key(); // for a peer to import
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub struct Xpmem(Queues<Segments>);
+    pub struct Xpmem;
+    inline crate::ShmLane
 }
 
 impl Transport for Xpmem {
-    const NAME: &'static str = Segments::NAME;
+    const NAME: &'static str = Slot::Xpmem.name();
 
     fn settings() -> &'static [&'static dyn Entry] {
-        static OWN: &[&dyn Entry] =
-            &[&RING_MAX, &RING_BUDGET, &SOCKET_DIR, &XPMEM_GUARD, &XPMEM_GROUP_ACCESS];
+        static OWN: &[&dyn Entry] = &[&RING_MAX, &RING_BUDGET, &XPMEM_GUARD, &XPMEM_GROUP_ACCESS];
         OWN
     }
 
-    fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError> {
-        Queues::open(device, settings).map(Self)
+    fn add_to(setup: &mut Setup, device: Option<&str>) -> Result<(), SetupError> {
+        memory_device(Self::NAME, device)?;
+        let exporter = Arc::new(Exporter::new(library::open()?, &setup.settings));
+        let probe = exporter.region(1, Rights::ReadWrite)?;
+        let guard = setup.settings.get(&XPMEM_GUARD).then(Guard::install).transpose()?;
+        let mut features = Features::ONE_SIDED_RMA
+            | Features::ONE_SIDED_ATOMICS
+            | Features::CPU_ATOMICS
+            | Features::TRUSTS_PEER;
+        features.set(Features::DIES_WITH_PEER, guard.is_none());
+        add_backend(
+            setup,
+            Slot::Xpmem,
+            features,
+            (Segments { exporter: exporter.clone(), probe, guard }, exporter),
+        )
     }
 }
 
@@ -68,75 +82,47 @@ impl Xpmem {
     /// If the driver refuses, or in the child of a fork.
     #[allow(unsafe_code)]
     pub unsafe fn export(&mut self, region: &Region) -> Result<(), SetupError> {
-        let (_, core) = self.0.halves().map_err(|error| SetupError::new("export a region", error))?;
+        let (_, core) =
+            self.0.halves::<ShmDriver>().map_err(|error| SetupError::new("export a region", error))?;
+        let segments = core.link::<ShmLink>().backend::<Segments>().expect("an xpmem iface has its back end");
         // SAFETY: the caller vouches for the rest of the pages.
-        unsafe { core.link.backend.exporter.export(region) }
+        unsafe { segments.exporter.export(region) }
     }
 }
 
 /// Shares regions as XPMEM segments.
 #[derive(Debug)]
-pub struct Segments {
+struct Segments {
     exporter: Arc<Exporter>,
     /// A page with which peers find out whether the driver lets them in.
     probe: Region,
     guard: Option<Guard>,
-    /// For guarded calls that copy.
-    scratch: Vec<u8>,
 }
 
 impl Backend for Segments {
-    const NAME: &'static str = "xpmem";
-    const LENDS_OWN_PAGES: bool = true;
-    type Peer = ();
-    type Window = Guarded;
-
-    fn open(settings: &Settings) -> Result<(Self, Arc<dyn Domain>), SetupError> {
-        let exporter = Arc::new(Exporter::new(library::open()?, settings));
-        let probe = exporter.region(1, Rights::ReadWrite)?;
-        let guard = settings.get(&XPMEM_GUARD).then(Guard::install).transpose()?;
-        Ok((Self { exporter: exporter.clone(), probe, guard, scratch: Vec::new() }, exporter))
-    }
-
-    fn features(&self) -> Features {
-        let risk = if self.guard.is_some() { Features::empty() } else { Features::DIES_WITH_PEER };
-        Features::ONE_SIDED_RMA
-            | Features::ONE_SIDED_ATOMICS
-            | Features::CPU_ATOMICS
-            | Features::TRUSTS_PEER
-            | risk
-    }
-
     fn card(&self) -> Card {
         let [segment, _] = grant_of(Block::of(&self.probe)).unwrap_or_default();
-        [segment, 0, 0, 0]
+        [segment, 0, 0]
     }
 
-    fn meet(&mut self, _: &Line, [segment, ..]: Card) -> Result<()> {
+    fn meet(&mut self, _: Peer<'_>, [segment, ..]: Card) -> Result<()> {
         Permit::get(self.exporter.library, segment).map(drop)
     }
 
-    fn grant(&mut self, (): &mut (), _: &mut Line, block: &Arc<Block>) -> Result<Option<Grant>> {
+    fn grant(&mut self, _: Peer<'_>, block: &Arc<Block>) -> Result<Option<Grant>> {
         Ok(grant_of(block))
     }
 
-    fn attach(
-        &mut self,
-        (): &mut (),
-        line: &mut Line,
-        [segment, offset]: Grant,
-        len: usize,
-        _: bool,
-    ) -> Result<Reach<Guarded>> {
+    fn attach(&mut self, peer: Peer<'_>, [segment, offset]: Grant, len: usize, _: bool) -> Result<Reach> {
         let permit = Permit::get(self.exporter.library, segment);
         // A segment's id holds its owner's pid, so it may name another process's once the peer has gone. The
         // end of the endpoint answers the repeated import.
-        if !line.listen()? {
+        if !peer.socket.listen()? {
             return Err(Error::WouldBlock);
         }
         let memory = permit?.attach(offset, len)?;
         Ok(match self.guard {
-            Some(guard) => Reach::Window(Guarded::new(guard, memory, &mut self.scratch)),
+            Some(guard) => Reach::Window(Box::new(Guarded { guard, memory })),
             None => Reach::Mapped(memory),
         })
     }

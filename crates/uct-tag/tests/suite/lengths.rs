@@ -51,7 +51,7 @@ pub(crate) fn an_iface_can_send_to_itself(lab: &Lab<'_>) {
     }
 }
 
-pub(crate) fn a_short_sink_is_filled_and_gives_an_error(lab: &Lab<'_>) {
+pub(crate) fn a_message_that_is_too_long_stays_unless_it_may_be_truncated(lab: &Lab<'_>) {
     let cuts = || {
         [8, 20_000, 1 << 20].into_iter().flat_map(|len| [0, 1, 2, len / 2, len - 1].map(|room| (len, room)))
     };
@@ -66,6 +66,8 @@ pub(crate) fn a_short_sink_is_filled_and_gives_an_error(lab: &Lab<'_>) {
                 let mut memory = vec![7; room + 64];
                 let result = side.recv_blocking(Filter::ANY, &mut memory[..room]);
                 assert_eq!(result, Err(Error::TooLarge { size: len, limit: room }));
+                let envelope = side.recv_blocking(Filter::ANY.truncating(), &mut memory[..room]).unwrap();
+                assert_eq!(envelope.len, len);
                 assert!(memory == [&pattern(3, len)[..room], &[7; 64]].concat(), "{len} bytes into {room}");
             }
             assert_eq!(side.recv_blocking(Filter::ANY, &mut [0; 8]).unwrap().len, 4);

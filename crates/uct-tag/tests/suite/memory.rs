@@ -65,13 +65,16 @@ pub(crate) fn every_kind_of_source_reaches_every_kind_of_sink(lab: &Lab<'_>) {
     );
 }
 
-pub(crate) fn a_scope_waits_for_what_is_under_way_and_ends_the_rest(lab: &Lab<'_>) {
+pub(crate) fn a_scope_that_panics_loses_no_message(lab: &Lab<'_>) {
     const LEN: usize = 1 << 20;
     lab.pair(
         &[],
         |side, ep, _| {
             let bytes = pattern(5, LEN);
-            side.scope(|tagged, scope| tagged.send(ep, 1, scope.source(&bytes), 9).map(drop)).unwrap();
+            side.scope(|tagged, scope| {
+                Ok::<_, Error>(tagged.send(ep, 1, scope.source(&bytes), 9).map(drop)?)
+            })
+            .unwrap();
             side.sent(9).result.unwrap();
             side.recv_blocking(Filter::ANY, &mut []).unwrap();
             side.send_blocking(ep, 2, b"late").unwrap();
@@ -80,13 +83,18 @@ pub(crate) fn a_scope_waits_for_what_is_under_way_and_ends_the_rest(lab: &Lab<'_
             let (mut matched, mut unmatched) = (vec![0; LEN], [0; 4]);
             side.await_probe(Filter::tag(1));
             let outcome = catch_unwind(AssertUnwindSafe(|| {
-                side.scope::<(), ()>(|tagged, scope| {
+                side.scope::<(), Error>(|tagged, scope| {
                     let _ = tagged.recv(Filter::tag(1), scope.sink(&mut matched), 1).unwrap();
                     let _ = tagged.recv(Filter::tag(2), scope.sink(&mut unmatched), 2).unwrap();
                     std::panic::resume_unwind(Box::new(()))
                 })
             }));
-            assert!(outcome.is_err() && matched == pattern(5, LEN));
+            assert!(outcome.is_err());
+            // A receive that could not be stopped has finished, and any other has left its message.
+            if side.received(1).result.is_err() {
+                side.recv_blocking(Filter::tag(1), &mut matched).unwrap();
+            }
+            assert!(matched == pattern(5, LEN));
             assert_eq!(side.received(2).result, Err(Error::RegionGone));
             side.send_blocking(ep, 0, &[]).unwrap();
             assert_eq!(side.recv_whole(Filter::tag(2), sink(4)).result.unwrap().len, 4);
@@ -101,7 +109,7 @@ pub(crate) fn a_scope_waits_for_both_halves_of_an_exchange(lab: &Lab<'_>) {
             let (source, mut sink) = (pattern(1, len), vec![0; len]);
             let both = side.scope(|tagged, scope| {
                 let _ = tagged.recv(Filter::ANY, scope.sink(&mut sink), 0)?;
-                tagged.send(ep, 0, scope.source(&source), 0).map(drop)
+                Ok::<_, Error>(tagged.send(ep, 0, scope.source(&source), 0).map(drop)?)
             });
             assert!(both.is_ok() && sink == source);
         }
@@ -136,6 +144,30 @@ pub(crate) fn eager_messages_allocate_nothing(lab: &Lab<'_>) {
                 before = CountingAllocator::count();
             }
             memory = (side.send_whole(ep, 0, memory.0), side.recv_whole(Filter::tag(0), memory.1).local);
+
+            let receive = side.post_recv(Filter::tag(1), memory.1).unwrap();
+            let send = side.post_send(ep, 1, memory.0).unwrap();
+            memory = (send.wait(&mut **side).memory, receive.wait(&mut **side).memory);
+
+            let (source, mut sink) = ([2; 8], [0; 8]);
+            side.send_blocking(ep, 2, &source).unwrap();
+            side.recv_blocking(Filter::tag(2), &mut sink).unwrap();
+
+            let posted = side.scope(|tagged, scope| {
+                let receive = scope.post_recv(tagged, Filter::tag(3), &mut sink)?;
+                scope.post_send(tagged, ep, 3, &source)?.wait(tagged).result.and(receive.wait(tagged).result)
+            });
+            posted.unwrap();
+
+            let as_spans = side.scope(|tagged, scope| {
+                let receive = tagged.post_recv(Filter::tag(4), scope.sink(&mut sink))?;
+                tagged
+                    .post_send(ep, 4, scope.source(&source))?
+                    .wait(tagged)
+                    .result
+                    .and(receive.wait(tagged).result)
+            });
+            as_spans.unwrap();
         }
         // A queue may yet see its first overlap of two messages, and double.
         assert!(CountingAllocator::count() - before < 8);

@@ -10,9 +10,8 @@ use uct_tag::{Event, Filter, Receipt, Received, Ticket};
 
 use crate::lab::{Lab, Side, assert_holds, sink, source};
 
-/// With these, short messages go by each protocol.
-const VARS: [(&str, &str); 3] =
-    [("UCT_TAG_EAGER_MAX", "64"), ("UCT_TAG_EAGER_CREDIT", "1k"), ("UCT_TAG_RMA_FROM", "200")];
+/// With this, short messages go by each protocol.
+const VARS: [(&str, &str); 1] = [("UCT_TAG_EAGER_MAX", "64")];
 const MAX_LEN: usize = 300;
 
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +44,6 @@ impl Wish {
 }
 
 fn steps(senders: usize) -> impl Strategy<Value = Vec<Step>> {
-    // With and without a sender, these are more shapes than the queue of unexpected messages keeps indexes for.
     let mask = 0..8_u64;
     let wish = (0..8_u64, mask, prop::option::of(0..senders)).prop_map(|(tag, mask, sender)| Wish {
         tag,

@@ -162,6 +162,7 @@ fn a_dropped_receive_neither_cuts_a_message_nor_touches_its_span(t: &Test) {
             let refused = tagged.recv(Filter::ANY, sink(4)).await.unwrap_err();
             assert_eq!(refused.error, Error::TooLarge { size, limit: 4 });
             assert_eq!(refused.local.into_buffer().unwrap().len(), 4);
+            assert_eq!(tagged.recv(Filter::ANY.truncating(), sink(4)).await.unwrap().0.len, size);
         }
     });
 }

@@ -6,7 +6,7 @@ use uct::{Error, Local, Refused};
 use uct_conformance::Test;
 use uct_tag::Filter;
 
-use crate::{AsyncTagged, HEADERS, LONG, block_on, greet, hear, meet, next, open, pair, sink, source, start};
+use crate::{AsyncTagged, LONG, QUEUED, block_on, greet, hear, meet, next, open, pair, sink, source, start};
 
 on_each_transport!(
     a_death_ends_exactly_the_waits_on_that_peer,
@@ -46,7 +46,7 @@ fn a_death_ends_exactly_the_waits_on_that_peer(t: &Test) {
         doomed.stop();
         let mut offered = pin!(tagged.send(ep, 0, source(0, LONG)));
         start(offered.as_mut()).await;
-        for _ in 1..HEADERS {
+        for _ in 1..QUEUED {
             start(pin!(tagged.send_sync(ep, 0, sink(0)))).await;
         }
         let mut from_anyone = pin!(next(&tagged, Filter::tag(9)));

@@ -16,6 +16,9 @@ on_each_transport!(
     tasks_on_several_threads_flood_each_other,
     a_synchronous_send_waits_for_its_receive_at_no_cost,
     spans_of_a_region_are_sent,
+    tasks_that_claim_and_then_receive_lose_nothing,
+    many_tasks_send_and_receive_on_one_filter,
+    one_driver_serves_tagged_and_active_messages,
 );
 
 fn tasks_on_several_threads_flood_each_other(t: &Test) {
@@ -97,5 +100,71 @@ fn spans_of_a_region_are_sent(t: &Test) {
         }
         let parts = vec![region.span(0, 7).unwrap(), region.span(7, LONG - 7).unwrap()];
         tagged.send(ep, 1, parts).await.unwrap();
+    });
+}
+
+fn tasks_that_claim_and_then_receive_lose_nothing(t: &Test) {
+    const COUNT: u64 = 5000;
+    let len = |tag: u64| (tag * 7919 % 30_000) as usize;
+    let far = async |tagged: &AsyncTagged, ep, _: &_| {
+        for tag in 0..COUNT {
+            tagged.send(ep, tag, source(tag, len(tag))).await.unwrap();
+        }
+    };
+    pair(t, far, async |tagged, _, _| {
+        let task = |tagged: AsyncTagged| async move {
+            let mut tags = Vec::new();
+            for _ in 0..COUNT / 4 {
+                let claim = tagged.claim(Filter::ANY).await.unwrap();
+                tokio::task::yield_now().await;
+                let (envelope, sink) =
+                    tagged.recv(Filter::claimed(claim), sink(claim.envelope.len)).await.unwrap();
+                assert!(sink.into_buffer().unwrap()[..] == pattern(envelope.tag, len(envelope.tag)));
+                tags.push(envelope.tag);
+            }
+            tags
+        };
+        let mut tags = JoinSet::from_iter((0..4).map(|_| task(tagged.clone()))).join_all().await.concat();
+        tags.sort_unstable();
+        assert!(tags.into_iter().eq(0..COUNT));
+    });
+}
+
+/// At a cost that grew with the square of their number, these would not finish.
+fn many_tasks_send_and_receive_on_one_filter(t: &Test) {
+    const TASKS: usize = 100_000;
+    let run = |other: &Channel, sends: bool| {
+        crate::block_on(async {
+            let tagged = AsyncTagged::new(t.node().iface.into()).unwrap();
+            let ep = crate::greet(&tagged, other).await;
+            let task = |tagged: AsyncTagged| async move {
+                match sends {
+                    true => _ = tagged.send(ep, 1, source(1, 100)).await.unwrap(),
+                    false => assert_eq!(tagged.recv_vec(Filter::tag(1)).await.unwrap().1, pattern(1, 100)),
+                }
+            };
+            JoinSet::from_iter((0..TASKS).map(|_| task(tagged.clone()))).join_all().await;
+            other.signal();
+            hear(other).await;
+        });
+    };
+    let peer = t.role(|parent| run(parent, true)).spawn();
+    run(&peer, false);
+    peer.join();
+}
+
+fn one_driver_serves_tagged_and_active_messages(t: &Test) {
+    let far = async |tagged: &AsyncTagged, ep, parent: &Channel| {
+        let endpoint = tagged.iface().incoming().await.unwrap();
+        endpoint.send(255, b"active").await.unwrap();
+        tagged.iface().tagged().send(ep, 1, source(1, LONG)).await.unwrap();
+        hear(parent).await;
+    };
+    pair(t, far, async |tagged, ep, peer| {
+        assert_eq!(next(tagged, Filter::ANY).await, (1, LONG));
+        let endpoint = tagged.iface().incoming().await.unwrap();
+        let message = endpoint.recv().await.unwrap().unwrap();
+        assert_eq!((message.ep, message.id, &message.payload[..]), (ep, 255, &b"active"[..]));
+        peer.signal();
     });
 }

@@ -28,24 +28,25 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::runtime::Builder;
+use uct::transport::Engine;
 use uct::{Buffer, Ep, Settings};
-use uct_conformance::{Channel, Erased, Peer, Test, pattern};
-use uct_tag::settings::TAG_MAX_HEADERS;
+use uct_conformance::{Channel, Peer, Test, pattern};
+use uct_tag::settings::TAG_MAX_QUEUED;
 use uct_tag::{Filter, Tagged};
 
-type AsyncTagged = uct_tag::tokio::AsyncTagged<Erased>;
+type AsyncTagged = uct_tag::tokio::AsyncTagged<Engine>;
 
-/// It goes by rendezvous: as a stream on `posix`, and by a get on `tcp`.
+/// It goes by rendezvous.
 const LONG: usize = 300_000;
-/// Few, so that sends have to wait for credit.
-const HEADERS: usize = 8;
+/// Few, so that sends have to wait for room in the queue.
+const QUEUED: usize = 8;
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }
 
 fn open(t: &Test) -> AsyncTagged {
-    let settings = Settings::default().with(&TAG_MAX_HEADERS, uct::settings::Count(HEADERS)).unwrap();
+    let settings = Settings::default().with(&TAG_MAX_QUEUED, uct::settings::Count(QUEUED)).unwrap();
     AsyncTagged::new(Tagged::new(t.node().iface, &settings)).unwrap()
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Running, command, eventually, perftest, turn};
 
-const GREETING: &[u8] = b"uct-perftest\x01";
+const GREETING: &[u8] = b"uct-perftest\x02";
 
 fn server(flags: &str) -> (Running, u16) {
     let server = Running::start(&mut command(&format!("--bind 127.0.0.1 -p 0 {flags}")));
@@ -63,14 +63,14 @@ fn stray_connections_neither_end_nor_hold_up_the_server() {
     let strays = [
         b"".to_vec(),
         b"GET / HTTP/1.1\r\n\r\n".to_vec(),
-        b"uct-perftest\x02".to_vec(),
+        b"uct-perftest\x03".to_vec(),
         after_greeting(b""),
         after_greeting(b"\xff\xff\xff\xff"),
         after_greeting(b"\x03\0\0\0{{{"),
         after_greeting(b"\x05\0\0\0\"bye\""),
     ];
     strays.iter().for_each(|bytes| drop(call(port, bytes)));
-    eventually("the report", || server.printed("err").find("version 2"));
+    eventually("the report", || server.printed("err").find("version 3"));
 
     let client = perftest(&format!("127.0.0.1 -p {port} -t am_bw -n 100 --json"));
     assert!(client.result()["test"] == "am_bw" && client.took < Duration::from_secs(4), "{client:?}");
@@ -87,7 +87,7 @@ fn the_server_limits_what_a_client_can_make_it_allocate() {
     let request = |parts: Value, outstanding: u64| {
         let spec = json!({
             "test": "put_lat", "transport": "posix", "parts": parts, "outstanding": outstanding,
-            "wait": "spin", "verify": false,
+            "wait": "spin", "verify": false, "fresh": false,
         });
         answer(port, &json!({ "run": spec }))
     };
@@ -96,7 +96,7 @@ fn the_server_limits_what_a_client_can_make_it_allocate() {
     assert!(request(json!([]), 1).contains("-s takes"));
     assert!(request(json!(vec![1; 1024]), 65536).contains("--max-memory"));
     let crowd = json!({
-        "test": "alltoall", "transport": "posix", "parts": [8], "outstanding": 1, "wait": "spin", "verify": false,
+        "test": "alltoall", "transport": "posix", "parts": [8], "outstanding": 1, "wait": "spin", "verify": false, "fresh": false,
     });
     assert!(answer(port, &json!({ "run": crowd })).contains("needs --local"));
 

@@ -36,6 +36,7 @@ fn every_test_passes_at_awkward_sizes() {
         "tag_bw -s 70k -O 1",
         "tag_sync_bw -s 100 -O 1000 -R 50",
         "tag_lat -s 70k --wait sleep",
+        "tag_bw -s 70k --fresh",
     ];
     lines.extend(others.map(|case| format!("case -t {case}")));
     let folder = TempDir::new().unwrap();

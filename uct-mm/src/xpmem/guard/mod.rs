@@ -11,25 +11,19 @@ mod machine;
 
 pub(super) use handler::Guard;
 use ucs::racy::{Memory, Racy, RacyMut};
-use uct_core::transport::{Direction, InFlight, Link, Started, Window};
+use uct_core::transport::{Direction, Fill, InFlight, Link, Started, Window};
 use uct_core::{Atomic, Error, Refused, Result, Token};
 
-use super::Segments;
-use crate::queue::{Outbox, Outlet};
+use crate::queue::ShmLink;
 
 /// An attachment that is touched only under the guard.
 #[derive(Debug)]
-pub struct Guarded {
-    guard: Guard,
-    memory: Memory,
+pub(super) struct Guarded {
+    pub(super) guard: Guard,
+    pub(super) memory: Memory,
 }
 
 impl Guarded {
-    pub(super) fn new(guard: Guard, memory: Memory, scratch: &mut Vec<u8>) -> Self {
-        scratch.resize(Outbox::<Segments>::MAX_MESSAGE, 0);
-        Self { guard, memory }
-    }
-
     fn part(&self, offset: u64, len: usize) -> RacyMut<'_> {
         let part = self.memory.bytes_mut().and_then(|all| all.slice(offset as usize, len));
         part.expect("the engine has checked the bounds, and attachments are writable")
@@ -44,38 +38,31 @@ impl Guarded {
     }
 }
 
-impl Window<Outbox<Segments>> for Guarded {
-    const IS_CACHED: bool = true;
+impl Window for Guarded {
+    fn is_cached(&self) -> bool {
+        true
+    }
 
-    fn write(
-        &self,
-        outbox: &mut Outbox<Segments>,
-        _: &mut Outlet<Segments>,
-        offset: u64,
-        max_len: usize,
-        fill: impl FnOnce(RacyMut<'_>) -> Result<usize>,
-    ) -> Result<()> {
-        let scratch = &mut outbox.backend.scratch[..max_len];
+    fn write(&self, link: &mut dyn Link, offset: u64, max_len: usize, fill: Fill<'_>) -> Result<()> {
+        let scratch = link.downcast::<ShmLink>().scratch(max_len);
         let len = fill(scratch.into())?;
         self.put(offset, scratch[..len].into())
     }
 
     fn read<'a>(
         &self,
-        outbox: &'a mut Outbox<Segments>,
-        _: &mut Outlet<Segments>,
+        link: &'a mut dyn Link,
         offset: u64,
         len: usize,
         _: Token,
     ) -> Result<Started<Racy<'a>>> {
-        let scratch = RacyMut::from(&mut outbox.backend.scratch[..len]);
+        let scratch = RacyMut::from(link.downcast::<ShmLink>().scratch(len));
         self.get(offset, scratch).map(|()| Started::Done(scratch.readable()))
     }
 
     fn transfer(
         &self,
-        _: &mut Outbox<Segments>,
-        _: &mut Outlet<Segments>,
+        _: &mut dyn Link,
         mut offset: u64,
         direction: Direction,
         mut local: InFlight,
@@ -97,14 +84,7 @@ impl Window<Outbox<Segments>> for Guarded {
     }
 
     /// Every operation is a loop around the one guarded compare-swap.
-    fn atomic(
-        &self,
-        _: &mut Outbox<Segments>,
-        _: &mut Outlet<Segments>,
-        offset: u64,
-        op: Atomic,
-        _: Option<Token>,
-    ) -> Result<Started<u64>> {
+    fn atomic(&self, _: &mut dyn Link, offset: u64, op: Atomic, _: Option<Token>) -> Result<Started<u64>> {
         #[repr(align(8))]
         struct Word([u8; 8]);
         let (word, mut expected) = (self.part(offset, op.width()), 0_u64);

@@ -5,23 +5,23 @@ mod cases;
 pub(super) mod double;
 mod guard;
 
+use uct_core::transport::Setup;
 use uct_core::{Settings, SetupError, Transport};
 
-use super::{Segments, Xpmem};
-use crate::queue::Queues;
+use super::Xpmem;
 use crate::settings::XPMEM_GUARD;
 
-uct_core::engine_iface! {
+uct_core::iface! {
     /// The transport on the double. Only the processes of a case may open it.
-    struct XpmemDouble(Queues<Segments>);
+    struct XpmemDouble;
 }
 
 impl Transport for XpmemDouble {
     const NAME: &'static str = Xpmem::NAME;
 
-    fn open(device: Option<&str>, settings: &Settings) -> Result<Self, SetupError> {
+    fn add_to(setup: &mut Setup, device: Option<&str>) -> Result<(), SetupError> {
         double::install();
-        Queues::open(device, settings).map(Self)
+        Xpmem::add_to(setup, device)
     }
 }
 

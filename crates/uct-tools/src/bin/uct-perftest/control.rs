@@ -17,7 +17,7 @@ use crate::crowd::Word;
 use crate::spec::Spec;
 
 /// The protocol's name, and in the last byte its version.
-pub(crate) const GREETING: [u8; 13] = *b"uct-perftest\x01";
+pub(crate) const GREETING: [u8; 13] = *b"uct-perftest\x02";
 /// How long a side may take to answer, which includes touching all of its memory.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_MESSAGE: usize = 64 << 10;
@@ -184,21 +184,21 @@ mod tests {
     use std::io::{Read, Write};
     use std::os::unix::net::UnixStream;
 
-    use super::fixtures::PERFTEST_1;
+    use super::fixtures::PERFTEST;
     use super::*;
 
     #[test]
-    fn messages_are_read_and_written_as_in_version_1() {
-        assert_eq!(PERFTEST_1.get("greeting"), GREETING);
+    fn messages_are_read_and_written_as_in_their_fixtures() {
+        assert_eq!(PERFTEST.get("greeting"), GREETING);
         for name in ["run", "offer", "finished", "failed", "bye"] {
             let (ours, mut theirs) = UnixStream::pair().unwrap();
             let (control, mut echo) = (Control::new(ours), Vec::new());
-            theirs.write_all(&PERFTEST_1.get(name)).unwrap();
+            theirs.write_all(&PERFTEST.get(name)).unwrap();
             let failed = |error: anyhow::Error| Message::Failed(error.downcast::<PeerFailed>().unwrap().0);
             control.send(&control.receive(Some(PATIENCE)).unwrap_or_else(failed)).unwrap();
             drop(control);
             theirs.read_to_end(&mut echo).unwrap();
-            assert_eq!(echo, PERFTEST_1.get(name), "{name}");
+            assert_eq!(echo, PERFTEST.get(name), "{name}");
         }
     }
 }

@@ -144,6 +144,7 @@ pub(crate) struct Spec {
     pub(crate) outstanding: usize,
     pub(crate) wait: Wait,
     pub(crate) verify: bool,
+    pub(crate) fresh: bool,
     pub(crate) corrupt: Option<Corruption>,
     /// Each side has it from its own command line, so that no client can make a server start processes.
     #[serde(skip)]
@@ -217,6 +218,7 @@ impl Spec {
             ensure!(header <= size, "the header of {header} bytes (-H) is longer than the message of {size}");
         }
         ensure!(family != Family::Atomic || matches!(size, 4 | 8), "{test} takes -s 4 or -s 8, not {size}");
+        ensure!(!self.fresh || family == Family::Tag, "--fresh is for the tag tests");
         if family == Family::Tag {
             ensure!(
                 self.layout.is_none(),

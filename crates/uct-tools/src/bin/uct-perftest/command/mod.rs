@@ -124,6 +124,9 @@ pub(crate) struct TestOptions {
     /// Check every byte against a pattern that changes with each operation
     #[arg(long, short_alias = 'V')]
     verify: bool,
+    /// In a tag test, fill the source before each send and read each cache line after each receive
+    #[arg(long)]
+    fresh: bool,
     /// Spoil one byte on purpose, to see --verify fail; both count from 0
     #[arg(long, value_name = "OPERATION:BYTE", value_parser = values::corruption)]
     corrupt: Option<Corruption>,

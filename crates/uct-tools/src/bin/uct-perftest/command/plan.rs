@@ -106,6 +106,7 @@ impl TestOptions {
             loopback: self.loopback || outer.loopback,
             wait: self.wait.or(outer.wait),
             verify: self.verify || outer.verify,
+            fresh: self.fresh || outer.fresh,
             corrupt: self.corrupt.or(outer.corrupt),
         }
     }
@@ -137,6 +138,7 @@ impl TestOptions {
             outstanding: self.outstanding.filter(|&most| most > 0).map_or(usual, |most| most as usize),
             wait: self.wait.unwrap_or(Wait::Spin),
             verify: self.verify,
+            fresh: self.fresh,
             corrupt: self.corrupt,
             idle_peers: 0,
         }

@@ -113,6 +113,9 @@ impl Row<'_> {
         if !self.job.names.is_empty() {
             object["name"] = self.job.title().into();
         }
+        if self.spec.fresh {
+            object["fresh"] = true.into();
+        }
         if self.spec.idle_peers > 0 {
             object["idle_peers"] = self.spec.idle_peers.into();
         }

@@ -1,7 +1,7 @@
 //! The tests of atomic operations, on one word of 4 or 8 bytes.
 
 use anyhow::{Result, ensure};
-use uct::{Atomic, AtomicOp, Region, Rkey, Transport};
+use uct::{Atomic, AtomicOp, Region, Rkey, Tx};
 
 use super::bench::Bench;
 use super::mode::Mode;
@@ -38,7 +38,7 @@ macro_rules! word {
 word!(u32);
 word!(u64);
 
-impl<T: Transport> Bench<'_, T> {
+impl Bench<'_> {
     pub(super) fn atomics<M: Mode>(&mut self, count: u64) -> Result<()> {
         if self.spec.size() == 4 { self.on_word::<M, u32>(count) } else { self.on_word::<M, u64>(count) }
     }

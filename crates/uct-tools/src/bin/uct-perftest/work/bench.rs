@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use uct::{Features, Region, Rkey, Transport};
+use uct::{Features, Region, Rkey, Tx};
 
 use super::Role;
 use super::link::Link;
@@ -24,8 +24,8 @@ pub(super) struct Regions {
     pub(super) local: Option<Region>,
 }
 
-pub(super) struct Bench<'a, T> {
-    pub(super) link: Link<'a, T>,
+pub(super) struct Bench<'a> {
+    pub(super) link: Link<'a>,
     pub(super) spec: &'a Spec,
     pub(super) role: Role,
     pub(super) header: usize,
@@ -41,9 +41,9 @@ pub(super) struct Bench<'a, T> {
     laps: Option<Laps>,
 }
 
-impl<'a, T: Transport> Bench<'a, T> {
+impl<'a> Bench<'a> {
     pub(super) fn new(
-        link: Link<'a, T>,
+        link: Link<'a>,
         spec: &'a Spec,
         role: Role,
         layout: Layout,
@@ -237,7 +237,7 @@ impl Regions {
     }
 }
 
-impl<T: Transport> Workload for Bench<'_, T> {
+impl Workload for Bench<'_> {
     fn pass(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<Duration> {
         self.link.signal(count)?;
         self.link.await_signal()?;

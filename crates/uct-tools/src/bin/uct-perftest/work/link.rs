@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use uct::{Ep, Error, Local, Posted, Refused, Status, Transport};
+use uct::{AnyIface, Ep, Error, Iface, Local, Posted, Refused, Status, Tx};
 
 use super::inbox::{Inbox, SIGNAL, explain};
 use super::mode::{General, Mode};
@@ -21,8 +21,8 @@ pub(super) enum Idle {
     Sleep,
 }
 
-pub(super) struct Link<'a, T> {
-    pub(super) iface: T,
+pub(super) struct Link<'a> {
+    pub(super) iface: AnyIface,
     pub(super) ep: Ep,
     pub(super) inbox: Inbox<'a>,
     control: Option<&'a Control>,
@@ -30,8 +30,14 @@ pub(super) struct Link<'a, T> {
     spins_left: u32,
 }
 
-impl<'a, T: Transport> Link<'a, T> {
-    pub(super) fn new(iface: T, ep: Ep, inbox: Inbox<'a>, control: Option<&'a Control>, idle: Idle) -> Self {
+impl<'a> Link<'a> {
+    pub(super) fn new(
+        iface: AnyIface,
+        ep: Ep,
+        inbox: Inbox<'a>,
+        control: Option<&'a Control>,
+        idle: Idle,
+    ) -> Self {
         Self { iface, ep, inbox, control, idle, spins_left: 0 }
     }
 
@@ -90,7 +96,7 @@ impl<'a, T: Transport> Link<'a, T> {
     #[inline(always)]
     pub(super) fn post<M: Mode>(
         &mut self,
-        mut call: impl FnMut(&mut T, Local) -> Result<Posted, Refused>,
+        mut call: impl FnMut(&mut AnyIface, Local) -> Result<Posted, Refused>,
     ) -> Result<()> {
         self.retry::<M, _>(|Self { iface, inbox, .. }| {
             match call(iface, inbox.spare.pop().ok_or(Error::WouldBlock)?) {

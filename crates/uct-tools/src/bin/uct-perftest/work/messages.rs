@@ -1,7 +1,7 @@
 //! The active message tests.
 
 use anyhow::Result;
-use uct::{Transport, Tx};
+use uct::{Iface, Tx};
 
 use super::bench::Bench;
 use super::inbox::DATA;
@@ -10,7 +10,7 @@ use super::mode::Mode;
 use super::pattern::Pattern;
 use crate::spec::{Layout, MAX_IOV_PARTS};
 
-impl<T: Transport> Bench<'_, T> {
+impl Bench<'_> {
     pub(super) fn am_lat<M: Mode>(&mut self, count: u64) -> Result<()> {
         self.ping_pong::<M>(
             count,

@@ -14,10 +14,8 @@ mod rma;
 mod setup;
 mod tag;
 
-use std::any::Any;
-
-use anyhow::{Result, anyhow, bail};
-use uct::{Settings, Transport, WithTransport, Worker};
+use anyhow::{Result, bail};
+use uct::{AnyIface, Settings, Transport, Tx};
 
 pub(crate) use measure::{Measurement, Schedule, Workload, measure};
 pub(crate) use pattern::Pattern;
@@ -54,7 +52,7 @@ pub(crate) fn alone(spec: &Spec, settings: &Settings, measure: Measure<'_>) -> R
         Test::RcacheHit => return measure(&mut rcache::Hits::new(spec)?),
         _ => {}
     }
-    uct::with_transport(&spec.transport, Lead { spec, settings, measure, reach: Box::new(|| Ok(None)) })?
+    lead_if_reached(spec, settings, measure, || Ok(None))
 }
 
 /// Runs a test with the follower that `reach` gives, which is called only if the test can run here.
@@ -64,10 +62,7 @@ pub(crate) fn lead<'a>(
     measure: Measure<'a>,
     reach: impl FnOnce() -> Result<&'a Control> + 'a,
 ) -> Result<Measurement> {
-    uct::with_transport(
-        &spec.transport,
-        Lead { spec, settings, measure, reach: Box::new(|| reach().map(Some)) },
-    )?
+    lead_if_reached(spec, settings, measure, || reach().map(Some))
 }
 
 /// Runs the other half of [`lead`].
@@ -75,77 +70,50 @@ pub(crate) fn follow(spec: &Spec, settings: &Settings, control: &Control) -> Res
     if needs_no_peer(spec) {
         bail!("this test runs in one process");
     }
-    uct::with_transport(&spec.transport, Follow { spec, settings, control })?
+    let mut iface = open(spec, settings)?;
+    let _idle_peers = crowd::surround(&mut iface, spec)?;
+    let role = Role { leads: false, follows: true };
+    if spec.test.family() == Family::Tag {
+        return TagBench::connect(iface, spec, role, Some(control))?.follow();
+    }
+    let mut memory = Memory::new(spec, role)?;
+    setup::connect(iface, spec, role, &mut memory, Some(control))?.follow()
 }
 
-struct Lead<'a> {
+fn lead_if_reached<'a>(
     spec: &'a Spec,
-    settings: &'a Settings,
-    measure: Measure<'a>,
-    reach: Box<dyn FnOnce() -> Result<Option<&'a Control>> + 'a>,
-}
+    settings: &Settings,
+    measure: Measure<'_>,
+    reach: impl FnOnce() -> Result<Option<&'a Control>>,
+) -> Result<Measurement> {
+    let mut iface = open(spec, settings).map_err(Unfit)?;
+    let control = reach()?;
+    control.iter().try_for_each(|control| control.send(&Message::Run(spec.clone())))?;
+    let _idle_peers = crowd::surround(&mut iface, spec)?;
 
-impl WithTransport for Lead<'_> {
-    type Output = Result<Measurement>;
-
-    fn call<T: Transport>(self) -> Self::Output {
-        let Self { spec, settings, measure, reach } = self;
-        let mut iface = open::<T>(spec, settings).map_err(Unfit)?;
-        let control = reach()?;
-        control.iter().try_for_each(|control| control.send(&Message::Run(spec.clone())))?;
-        let _idle_peers = crowd::surround(&mut iface, spec)?;
-
-        let role = Role { leads: true, follows: control.is_none() };
-        let conclude =
-            |measurement| match control.map(|control| control.receive(Some(PATIENCE))).transpose()? {
-                None | Some(Message::Finished) => Ok(measurement),
-                Some(_) => Err(out_of_turn()),
-            };
-        if spec.test.family() == Family::Tag {
-            let mut bench = TagBench::connect(iface, spec, settings, role, control)?;
-            let measurement = measure(&mut bench)?;
-            return bench.signal(0).and_then(|()| conclude(measurement));
-        }
-        let mut memory = Memory::new(spec, role)?;
-        let mut bench = setup::connect(iface, spec, role, &mut memory, control)?;
+    let role = Role { leads: true, follows: control.is_none() };
+    let conclude = |measurement| match control.map(|control| control.receive(Some(PATIENCE))).transpose()? {
+        None | Some(Message::Finished) => Ok(measurement),
+        Some(_) => Err(out_of_turn()),
+    };
+    if spec.test.family() == Family::Tag {
+        let mut bench = TagBench::connect(iface, spec, role, control)?;
         let measurement = measure(&mut bench)?;
-        bench.dismiss().and_then(|()| conclude(measurement))
+        return bench.signal(0).and_then(|()| conclude(measurement));
     }
+    let mut memory = Memory::new(spec, role)?;
+    let mut bench = setup::connect(iface, spec, role, &mut memory, control)?;
+    let measurement = measure(&mut bench)?;
+    bench.dismiss().and_then(|()| conclude(measurement))
 }
 
-struct Follow<'a> {
-    spec: &'a Spec,
-    settings: &'a Settings,
-    control: &'a Control,
-}
-
-impl WithTransport for Follow<'_> {
-    type Output = Result<()>;
-
-    fn call<T: Transport>(self) -> Self::Output {
-        let mut iface = open::<T>(self.spec, self.settings)?;
-        let _idle_peers = crowd::surround(&mut iface, self.spec)?;
-        let role = Role { leads: false, follows: true };
-        if self.spec.test.family() == Family::Tag {
-            return TagBench::connect(iface, self.spec, self.settings, role, Some(self.control))?.follow();
-        }
-        let mut memory = Memory::new(self.spec, role)?;
-        setup::connect(iface, self.spec, role, &mut memory, Some(self.control))?.follow()
-    }
-}
-
-fn open<T: Transport>(spec: &Spec, settings: &Settings) -> Result<T> {
-    let iface = T::open(spec.device.as_deref(), settings)?;
+fn open(spec: &Spec, settings: &Settings) -> Result<AnyIface> {
+    let iface = uct::open_with(&spec.transport, spec.device.as_deref(), settings)?;
     // A worker's own limit is that of its weakest transport, which the peer may not get.
-    let of_worker = (&iface as &dyn Any)
-        .downcast_ref::<Worker>()
-        .and_then(|worker| worker.transports().map(|it| it.max_message).max());
-    let (size, limit) = (spec.size(), of_worker.unwrap_or(iface.attributes().max_message));
+    let (size, limit) = (spec.size(), iface.transports().map(|it| it.max_message).max().unwrap_or(0));
     if spec.test.family() == Family::Message && size > limit {
-        return Err(anyhow!(
-            "a message of {size} bytes is above {}'s limit of {limit}; put_bw moves more",
-            T::NAME
-        ));
+        let name = iface.attributes().transport;
+        bail!("a message of {size} bytes is above {name}'s limit of {limit}; put_bw moves more");
     }
     Ok(iface)
 }

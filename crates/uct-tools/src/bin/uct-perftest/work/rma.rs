@@ -1,14 +1,14 @@
 //! The put and get tests. With `--verify` the sides take turns, so that each operation can be checked.
 
 use anyhow::Result;
-use uct::{Region, Rkey, Status, Transport};
+use uct::{Region, Rkey, Status, Tx};
 
 use super::bench::Bench;
 use super::link::Link;
 use super::mode::{General, Mode};
 use crate::spec::Layout;
 
-impl<T: Transport> Bench<'_, T> {
+impl Bench<'_> {
     #[inline(always)]
     pub(super) fn put<M: Mode>(&mut self, rkey: Rkey) -> Result<()> {
         let layout = self.layout::<M>();

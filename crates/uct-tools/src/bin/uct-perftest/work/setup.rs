@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use uct::ucs::alloc::{Allocation, Method, Request};
-use uct::{Local, Region, Rights, Rkey, Transport};
+use uct::{AnyIface, Iface, Local, Region, Rights, Rkey, Tx};
 
 use super::Role;
 use super::bench::{Bench, Regions};
@@ -47,13 +47,13 @@ pub(super) fn private(len: usize) -> Result<Allocation> {
 }
 
 /// Connects to the other side of `control`, or without one to `iface` itself.
-pub(super) fn connect<'a, T: Transport>(
-    mut iface: T,
+pub(super) fn connect<'a>(
+    mut iface: AnyIface,
     spec: &'a Spec,
     role: Role,
     memory: &'a mut Memory,
     control: Option<&'a Control>,
-) -> Result<Bench<'a, T>> {
+) -> Result<Bench<'a>> {
     let family = spec.test.family();
     let is_target = family != Family::Message && (role.follows || spec.test.is_ping_pong());
     let own = is_target.then(|| target_region(&iface, spec.size())).transpose()?;
@@ -117,7 +117,7 @@ pub(super) fn trade(control: &Control, offer: &Offer) -> Result<Offer> {
 }
 
 /// The region that the peer accesses, zeroed and touched.
-fn target_region(iface: &impl Transport, len: usize) -> Result<Region> {
+fn target_region(iface: &AnyIface, len: usize) -> Result<Region> {
     const ZEROS: &[u8] = &[0; 4096];
     let region = iface.domain().region(len.max(1), Rights::ReadWrite)?;
     for offset in (0..len).step_by(ZEROS.len()) {

@@ -1,10 +1,12 @@
-//! The tests of tagged messages, each between private buffers of its own.
+//! The tests of tagged messages, in the plain calls on slices of private memory.
 
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use uct::{Buffer, Ep, Error, Local, Posted, Refused, Settings, Transport};
-use uct_tag::{Event, Filter, Receipt, Received, Tagged};
+use uct::tag::{Envelope, Filter, Tagged};
+use uct::ucs::alloc::Allocation;
+use uct::{AnyIface, Ep, Iface, IfaceExt, Outcome, Request, Scope, Ticket, Tx};
 
 use super::Role;
 use super::inbox::explain;
@@ -17,91 +19,97 @@ use crate::spec::{Spec, Test, Wait};
 
 const DATA: u64 = 7;
 const SIGNAL: u64 = 8;
+const CACHE_LINE: usize = 64;
 
-/// Buffers that take turns. One that is in flight is missing.
-struct Slots {
-    buffers: Vec<Option<Buffer>>,
-    next: usize,
-    /// The operations that were started, and the number of the last in each slot.
-    count: u64,
-    numbers: Vec<u64>,
+type Worker = Tagged<AnyIface>;
+
+pub(super) struct TagBench<'a> {
+    tagged: Worker,
+    sources: Vec<Allocation>,
+    sinks: Vec<Allocation>,
+    side: Side<'a>,
 }
 
-impl Slots {
-    fn new(count: usize, len: usize) -> Result<Self> {
-        let buffer = |_| {
-            let mut buffer = Buffer::from(private(len)?);
-            buffer.set_len(len)?;
-            Ok(Some(buffer))
-        };
-        Ok(Self {
-            buffers: (0..count).map(buffer).collect::<Result<_>>()?,
-            next: 0,
-            count: 0,
-            numbers: vec![0; count],
-        })
-    }
-
-    #[inline(always)]
-    fn take(&mut self) -> Option<(usize, Buffer)> {
-        let (slot, local) = (self.next, self.buffers[self.next].take()?);
-        self.next = if slot + 1 == self.buffers.len() { 0 } else { slot + 1 };
-        Some((slot, local))
-    }
-
-    #[inline(always)]
-    fn put_back(&mut self, slot: usize, buffer: Buffer) {
-        self.buffers[slot] = Some(buffer);
-    }
-}
-
-#[inline(always)]
-fn buffer(local: Local) -> Buffer {
-    local.into_buffer().expect("only buffers were posted")
-}
-
-pub(super) struct TagBench<'a, T> {
-    tagged: Tagged<T>,
+/// What one side does with each message.
+struct Side<'a> {
     ep: Ep,
     spec: &'a Spec,
     role: Role,
     size: usize,
-    sources: Slots,
-    sinks: Slots,
-    in_flight: usize,
-    pattern: Pattern,
+    is_sync: bool,
     sleeps: bool,
+    /// It writes each source and reads each sink, for `--fresh` or `--verify`.
+    touches_bytes: bool,
+    pattern: Pattern,
+    sent: u64,
+    received: u64,
 }
 
-impl<'a, T: Transport> TagBench<'a, T> {
+type Sending<'m> = Request<&'m mut [u8]>;
+type Receiving<'m> = Request<&'m mut [u8], Envelope>;
+
+/// Makes `count` operations on the slices in turn, with one in flight on each.
+#[inline(always)]
+fn keep_in_flight<'m, R>(
+    (tagged, side): (&mut Worker, &mut Side<'_>),
+    memory: &'m mut [Allocation],
+    count: u64,
+    mut post: impl FnMut(&mut Worker, &mut Side<'_>, &'m mut [u8]) -> Result<R>,
+    mut finish: impl FnMut(&mut Worker, &mut Side<'_>, R) -> Result<&'m mut [u8]>,
+) -> Result<()> {
+    let (mut window, size) = (Vec::new(), side.size);
+    for slice in memory.iter_mut().take(count as usize) {
+        window.push(Some(post(tagged, side, &mut slice[..size])?));
+    }
+    let mut to_post = count - window.len() as u64;
+    while window.iter().any(Option::is_some) {
+        for slot in &mut window {
+            let Some(request) = slot.take() else { continue };
+            let slice = finish(tagged, side, request)?;
+            if to_post > 0 {
+                (*slot, to_post) = (Some(post(tagged, side, slice)?), to_post - 1);
+            }
+        }
+    }
+    Ok(())
+}
+
+impl<'a> TagBench<'a> {
     /// Connects to the other side of `control`, or without one to `iface` itself.
     pub(super) fn connect(
-        iface: T,
+        iface: AnyIface,
         spec: &'a Spec,
-        settings: &Settings,
         role: Role,
         control: Option<&Control>,
     ) -> Result<Self> {
-        let (size, window) = (spec.size(), spec.tag_window());
-        let slots = |used| Slots::new(if used || spec.test.is_ping_pong() { window } else { 0 }, size);
-        let (sources, sinks) = (slots(role.leads)?, slots(role.follows)?);
+        let size = spec.size();
+        let memory = |used| {
+            let count = if used || spec.test.is_ping_pong() { spec.tag_window() } else { 0 };
+            (0..count).map(|_| private(size)).collect::<Result<_>>()
+        };
+        let (sources, sinks) = (memory(role.leads)?, memory(role.follows)?);
         let ours = Offer { address: iface.address().to_vec(), key: None, only_cpu: host::only_cpu() };
         let theirs = control.map_or_else(|| Ok(ours.clone()), |control| trade(control, &ours))?;
-        let sleeps = spec.wait == Wait::Sleep
-            || (control.is_some() && ours.only_cpu.is_some() && ours.only_cpu == theirs.only_cpu);
-        let mut tagged = Tagged::new(iface, settings);
+        let mut tagged = Tagged::from(iface);
         let ep = tagged.connect(&theirs.address).context("cannot connect to the peer")?;
+        let (is_sync, pattern) =
+            (matches!(spec.test, Test::TagSyncLat | Test::TagSyncBw), Pattern::new(spec, 0));
         Ok(Self {
             tagged,
-            ep,
-            spec,
-            role,
-            size,
             sources,
             sinks,
-            in_flight: 0,
-            pattern: Pattern::new(spec, 0),
-            sleeps,
+            side: Side {
+                ep,
+                spec,
+                role,
+                size,
+                is_sync,
+                sleeps: spec.wait == Wait::Sleep,
+                touches_bytes: spec.fresh || spec.verify,
+                pattern,
+                sent: 0,
+                received: 0,
+            },
         })
     }
 
@@ -115,178 +123,214 @@ impl<'a, T: Transport> TagBench<'a, T> {
     }
 
     pub(super) fn signal(&mut self, number: u64) -> Result<()> {
-        self.tagged.send_blocking(self.ep, SIGNAL, &number.to_le_bytes()).map_err(explain)
+        self.tagged.send_blocking(self.side.ep, SIGNAL, &number.to_le_bytes()).map_err(explain)
     }
 
     fn await_signal(&mut self) -> Result<u64> {
-        if self.is_alone() {
-            return Ok(0);
-        }
         let mut number = [0; 8];
-        self.tagged.recv_blocking(Filter::tag(SIGNAL).from(self.ep), &mut number).map_err(explain)?;
+        if !self.is_alone() {
+            self.tagged
+                .recv_blocking(Filter::tag(SIGNAL).from(self.side.ep), &mut number)
+                .map_err(explain)?;
+        }
         Ok(u64::from_le_bytes(number))
     }
 
     fn is_alone(&self) -> bool {
-        self.role.leads && self.role.follows
+        self.side.role.leads && self.side.role.follows
     }
 
     fn run(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
-        match (self.spec.test.is_ping_pong(), self.spec.verify || laps.is_some() || self.is_alone()) {
-            (true, false) => self.ping_pong::<false>(count, laps),
-            (true, true) => self.ping_pong::<true>(count, laps),
-            (false, false) => self.stream::<false>(count, laps),
-            (false, true) => self.stream::<true>(count, laps),
+        let Side { spec, role, .. } = self.side;
+        match (spec.test.is_ping_pong(), self.is_alone()) {
+            (true, true) => self.post_in_turn(2 * count, laps),
+            (false, true) => self.post_in_turn(count, laps),
+            (true, false) if spec.wait == Wait::Sleep => self.post_in_turn(count, laps),
+            (true, false) => self.ping_pong(count, laps),
+            (false, false) if role.leads => {
+                self.send_stream(count, laps).and_then(|()| self.await_signal().map(drop))
+            }
+            (false, false) => self.receive_stream(count).and_then(|()| self.signal(0)),
         }
     }
 
     #[inline(never)]
-    fn ping_pong<const GENERAL: bool>(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
-        for _ in 0..count * if self.is_alone() { 2 } else { 1 } {
-            if self.role.leads {
-                self.send::<GENERAL>()?;
+    fn ping_pong(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
+        let Self { tagged, side, .. } = self;
+        let (source, sink) = (&mut self.sources[0][..side.size], &mut self.sinks[0][..side.size]);
+        for _ in 0..count {
+            if side.role.leads {
+                side.send(tagged, source)?;
             }
-            self.receive::<GENERAL>()?;
-            self.finish::<GENERAL>()?;
-            if !self.role.leads {
-                self.send::<GENERAL>()?;
+            let envelope = tagged.recv_blocking(side.filter(), sink).map_err(explain)?;
+            side.consume(envelope, sink)?;
+            if !side.role.leads {
+                side.send(tagged, source)?;
             }
-            laps.iter_mut().filter(|_| GENERAL).for_each(Laps::lap);
+            lap(laps);
         }
-        self.finish::<GENERAL>()
+        Ok(())
     }
 
-    /// Unless it is `GENERAL`, it has only one side's work, and neither verifies nor times laps.
     #[inline(never)]
-    fn stream<const GENERAL: bool>(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
-        if GENERAL {
+    fn send_stream(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
+        let Self { tagged, side, sources, .. } = self;
+        tagged.scope(|tagged, scope| {
+            keep_in_flight(
+                (tagged, side),
+                sources,
+                count,
+                #[inline(always)]
+                |tagged, side, source| side.post_send(tagged, scope, source).inspect(|_| lap(laps)),
+                #[inline(always)]
+                |tagged, side, request| Ok(side.finish(tagged, request)?.1),
+            )
+        })
+    }
+
+    #[inline(never)]
+    fn receive_stream(&mut self, count: u64) -> Result<()> {
+        let Self { tagged, side, sinks, .. } = self;
+        tagged.scope(|tagged, scope| {
+            keep_in_flight(
+                (tagged, side),
+                sinks,
+                count,
+                #[inline(always)]
+                |tagged, side, sink| scope.post_recv(tagged, side.filter(), sink).map_err(explain),
+                #[inline(always)]
+                |tagged, side, request| side.finish_receive(tagged, request),
+            )
+        })
+    }
+
+    /// One receive and one send at a time, for a side that must not block in either: it sleeps, or is its own peer.
+    fn post_in_turn(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
+        let Self { tagged, side, sources, sinks } = self;
+        let (mut source, mut sink) = (&mut sources[0][..side.size], &mut sinks[0][..side.size]);
+        tagged.scope(|tagged, scope| {
             for _ in 0..count {
-                self.role.follows.then(|| self.receive::<true>()).transpose()?;
-                self.role.leads.then(|| self.send::<true>()).transpose()?;
-                laps.iter_mut().for_each(Laps::lap);
-            }
-        } else if self.role.leads {
-            (0..count).try_for_each(|_| self.send::<false>())?;
-        } else {
-            (0..count).try_for_each(|_| self.receive::<false>())?;
-        }
-        self.finish::<GENERAL>()?;
-        if self.role.leads { self.await_signal().map(drop) } else { self.signal(0) }
-    }
-
-    #[inline(always)]
-    fn send<const GENERAL: bool>(&mut self) -> Result<()> {
-        let (slot, mut source) = loop {
-            match self.sources.take() {
-                Some(free) => break free,
-                None => self.step::<GENERAL>()?,
-            }
-        };
-        if GENERAL && self.spec.verify {
-            self.pattern.fill(self.sources.count, &mut source);
-            self.sources.count += 1;
-        }
-        loop {
-            let posted = match self.spec.test {
-                Test::TagSyncLat | Test::TagSyncBw => {
-                    self.tagged.send_sync(self.ep, DATA, source, slot as u64)
+                let receive = scope.post_recv(tagged, side.filter(), sink).map_err(explain)?;
+                let send;
+                if side.role.leads {
+                    send = side.post_send(tagged, scope, source)?;
+                    sink = side.finish_receive(tagged, receive)?;
+                } else {
+                    sink = side.finish_receive(tagged, receive)?;
+                    send = side.post_send(tagged, scope, source)?;
                 }
-                _ => self.tagged.send(self.ep, DATA, source, slot as u64),
-            };
-            match posted {
-                Ok(Posted::Done(Local::Buffer(source))) => self.sources.put_back(slot, source),
-                Ok(_) => self.in_flight += 1,
-                Err(refused) if refused.error == Error::WouldBlock => {
-                    source = buffer(refused.local);
-                    self.step::<GENERAL>()?;
-                    continue;
-                }
-                Err(refused) => return Err(explain(refused.error)),
+                source = side.finish(tagged, send)?.1;
+                lap(laps);
             }
-            return Ok(());
-        }
-    }
-
-    #[inline(always)]
-    fn receive<const GENERAL: bool>(&mut self) -> Result<()> {
-        let (slot, sink) = loop {
-            match self.sinks.take() {
-                Some(free) => break free,
-                None => self.step::<GENERAL>()?,
-            }
-        };
-        if GENERAL {
-            (self.sinks.numbers[slot], self.sinks.count) = (self.sinks.count, self.sinks.count + 1);
-        }
-        match self.tagged.recv(Filter::tag(DATA), sink, slot as u64) {
-            Ok(Receipt::Done(Received { result: Ok(message), local: Local::Buffer(sink), .. })) => {
-                return self.received::<GENERAL>(slot, message.len, sink);
-            }
-            Ok(Receipt::Done(Received { result: Err(error), .. })) | Err(Refused { error, .. }) => {
-                return Err(explain(error));
-            }
-            Ok(_) => self.in_flight += 1,
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn received<const GENERAL: bool>(&mut self, slot: usize, len: usize, sink: Buffer) -> Result<()> {
-        ensure!(len == self.size, "a message has {len} bytes, not {}", self.size);
-        if GENERAL && self.spec.verify {
-            self.pattern.check(self.sinks.numbers[slot], &sink)?;
-        }
-        self.sinks.put_back(slot, sink);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn finish<const GENERAL: bool>(&mut self) -> Result<()> {
-        while self.in_flight > 0 {
-            self.step::<GENERAL>()?;
-        }
-        Ok(())
-    }
-
-    /// Acts on one event, or waits a moment for one.
-    #[inline(always)]
-    fn step<const GENERAL: bool>(&mut self) -> Result<()> {
-        match self.tagged.poll() {
-            Some(Event::Received(Received {
-                token,
-                result: Ok(message),
-                local: Local::Buffer(sink),
-                ..
-            })) => {
-                self.in_flight -= 1;
-                self.received::<GENERAL>(token as usize, message.len, sink)
-            }
-            Some(other) => self.act_on(other),
-            None if self.sleeps => self.tagged.wait(None).map(drop).map_err(explain),
-            None => {
-                std::hint::spin_loop();
-                Ok(())
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn act_on(&mut self, event: Event) -> Result<()> {
-        match event {
-            Event::Sent(sent) => {
-                self.in_flight -= 1;
-                self.sources.put_back(sent.token as usize, buffer(sent.local));
-                sent.result.map_err(explain)
-            }
-            Event::Received(received) => received.result.map(drop).map_err(explain),
-            Event::Closed(_) => Err(explain(Error::Closed)),
-            Event::Failed(_, error) => Err(explain(error)),
-            _ => Ok(()),
-        }
+            Ok(())
+        })
     }
 }
 
-impl<T: Transport> Workload for TagBench<'_, T> {
+#[cold]
+fn sleep_until_done(tagged: &mut Worker, request: Ticket) -> Result<()> {
+    let is_done = |tagged: &mut Worker| tagged.wait_all(&[request], Some(Duration::ZERO));
+    while !is_done(tagged) {
+        if tagged.poll().is_none() && !is_done(tagged) {
+            tagged.wait(None).map_err(explain)?;
+        }
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn lap(laps: &mut Option<Laps>) {
+    if let Some(laps) = laps {
+        laps.lap();
+    }
+}
+
+impl Side<'_> {
+    #[inline(always)]
+    fn filter(&self) -> Filter {
+        Filter::tag(DATA).from(self.ep)
+    }
+
+    #[inline(always)]
+    fn send(&mut self, tagged: &mut Worker, source: &mut [u8]) -> Result<()> {
+        self.produce(source);
+        match self.is_sync {
+            true => tagged.send_sync_blocking(self.ep, DATA, source),
+            false => tagged.send_blocking(self.ep, DATA, source),
+        }
+        .map_err(explain)
+    }
+
+    #[inline(always)]
+    fn post_send<'m>(
+        &mut self,
+        tagged: &mut Worker,
+        scope: &Scope<'m>,
+        source: &'m mut [u8],
+    ) -> Result<Sending<'m>> {
+        self.produce(source);
+        match self.is_sync {
+            true => scope.post_send_sync_mut(tagged, self.ep, DATA, source),
+            false => scope.post_send_mut(tagged, self.ep, DATA, source),
+        }
+        .map_err(explain)
+    }
+
+    #[inline(always)]
+    fn finish<'m, T: Outcome>(
+        &self,
+        tagged: &mut Worker,
+        request: Request<&'m mut [u8], T>,
+    ) -> Result<(T, &'m mut [u8])> {
+        if self.sleeps {
+            sleep_until_done(tagged, request.ticket())?;
+        }
+        let done = request.wait(tagged);
+        Ok((done.result.map_err(explain)?, done.memory))
+    }
+
+    #[inline(always)]
+    fn finish_receive<'m>(&mut self, tagged: &mut Worker, request: Receiving<'m>) -> Result<&'m mut [u8]> {
+        let (envelope, sink) = self.finish(tagged, request)?;
+        self.consume(envelope, sink).map(|()| sink)
+    }
+
+    #[inline(always)]
+    fn produce(&mut self, source: &mut [u8]) {
+        if self.touches_bytes {
+            self.fill(source);
+        }
+    }
+
+    #[inline(never)]
+    fn fill(&mut self, source: &mut [u8]) {
+        if self.spec.verify {
+            self.pattern.fill(self.sent, source)
+        } else {
+            source.fill(self.sent as u8)
+        }
+        self.sent += 1;
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, Envelope { len, .. }: Envelope, sink: &[u8]) -> Result<()> {
+        if len == self.size && !self.touches_bytes { Ok(()) } else { self.read(len, sink) }
+    }
+
+    #[inline(never)]
+    fn read(&mut self, len: usize, sink: &[u8]) -> Result<()> {
+        ensure!(len == self.size, "a message has {len} bytes, not {}", self.size);
+        if self.spec.verify {
+            self.pattern.check(self.received, sink)?;
+        } else {
+            black_box(sink.iter().step_by(CACHE_LINE).fold(0, |sum, byte| sum ^ byte));
+        }
+        self.received += 1;
+        Ok(())
+    }
+}
+
+impl Workload for TagBench<'_> {
     fn pass(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<Duration> {
         if !self.is_alone() {
             self.signal(count)?;
@@ -301,9 +345,9 @@ impl<T: Transport> Workload for TagBench<'_, T> {
     fn shape(&self) -> Shape {
         Shape {
             iterations_per_lap: 1,
-            operations_per_iteration: if self.spec.test.is_ping_pong() { 2 } else { 1 },
+            operations_per_iteration: if self.side.spec.test.is_ping_pong() { 2 } else { 1 },
             layout: None,
-            carrier: Some(self.tagged.iface().attributes_of(self.ep).clone()),
+            carrier: Some(self.tagged.attributes_of(self.side.ep).clone()),
         }
     }
 }

@@ -1,0 +1,60 @@
+//! The transport under test.
+
+use uct_core::settings::Entry;
+use uct_core::transport::{Engine, Setup};
+use uct_core::{Settings, SetupError, Transport};
+
+/// A transport, and how to open it.
+#[derive(Debug)]
+#[must_use]
+pub struct Subject {
+    open: fn(Option<&str>, &Settings) -> Result<Engine, SetupError>,
+    pub(crate) name: &'static str,
+    pub(crate) schema: fn() -> &'static [&'static dyn Entry],
+    pub(crate) device: Option<String>,
+    pub(crate) settings: Settings,
+    pub(crate) optional: bool,
+}
+
+impl Subject {
+    /// `T` on its best device, with the default settings.
+    pub fn of<T: Transport>() -> Self {
+        Self {
+            open: Setup::open::<T, Engine>,
+            name: T::NAME,
+            schema: T::settings,
+            device: None,
+            settings: Settings::default(),
+            optional: false,
+        }
+    }
+
+    /// Opens this device.
+    pub fn device(self, device: impl Into<String>) -> Self {
+        Self { device: Some(device.into()), ..self }
+    }
+
+    /// Opens it with these settings.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// Whether a machine that cannot open it skips the cases. Otherwise they fail.
+    pub fn optional(self, optional: bool) -> Self {
+        Self { optional, ..self }
+    }
+
+    pub(crate) fn open(&self, settings: &Settings) -> Result<Engine, SetupError> {
+        (self.open)(self.device.as_deref(), settings)
+    }
+}
+
+/// A well-formed copy of `address` that differs in one bit of its secret.
+pub fn with_another_secret(address: &[u8]) -> Vec<u8> {
+    const SECRET_AT: usize = 16;
+    let mut forged = address[..address.len() - 4].to_vec();
+    forged[SECRET_AT] ^= 1;
+    let checksum =
+        forged.iter().fold(0x811c_9dc5_u32, |sum, &byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    [forged, checksum.to_le_bytes().into()].concat()
+}

@@ -1,0 +1,65 @@
+//! Finds the final place of the bytes of a [bulk record](crate::transport::Link::send_bulk), as they come.
+
+use ucs::racy::RacyMut;
+
+use super::endpoint::Op;
+use super::{Core, wire};
+use crate::{Ep, Error, Result, Rights};
+
+impl Core {
+    /// Hands `fill` the place for up to `len` bytes of a bulk record, of which `done` have come before. It says
+    /// how many it wrote. It is not called for bytes that have no place, which are to be dropped.
+    ///
+    /// # Errors
+    /// [`Error::Protocol`], with which the caller ends the endpoint.
+    pub fn land(
+        &mut self,
+        ep: Ep,
+        kind: u16,
+        [region, offset]: [u64; 2],
+        done: usize,
+        len: usize,
+        fill: impl FnOnce(RacyMut<'_>) -> usize,
+    ) -> Result<()> {
+        if self.is_leaving {
+            return Ok(());
+        }
+        if kind == wire::TAG_DATA {
+            return self.land_tagged(ep, region, offset.saturating_add(done as u64), len, fill);
+        }
+        if kind == wire::PUT_PART {
+            // If this fails, so does the put's last record, which is answered.
+            if let Ok(block) = self.region(region, Rights::Write)
+                && let Ok(place) = block.writable(offset.saturating_add(done as u64), len)
+            {
+                fill(place);
+            }
+            return Ok(());
+        }
+        let endpoint = self.endpoint(ep)?;
+        match endpoint.pending.front_mut() {
+            Some(Op::Get { sink, .. }) if kind == wire::DATA && endpoint.sent > 0 && len <= sink.left() => {
+                sink.write_run(len, fill);
+                Ok(())
+            }
+            _ => Err(Error::Protocol("it sent data that was not asked for")),
+        }
+    }
+
+    /// As [`land`](Self::land), for `bytes` that have been read already.
+    ///
+    /// # Errors
+    /// The same.
+    pub fn land_copy(&mut self, ep: Ep, kind: u16, head: [u64; 2], done: usize, bytes: &[u8]) -> Result<()> {
+        let mut landed = 0;
+        while landed < bytes.len() {
+            let (rest, mut step) = (&bytes[landed..], bytes.len());
+            self.land(ep, kind, head, done + landed, rest.len(), |place| {
+                step = place.copy_from(rest.into());
+                step
+            })?;
+            landed += step;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,188 @@
+//! The state that handlers and drivers share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use slab::Slab;
+use ucs::os::Process;
+
+use super::deferred::Deferred;
+use super::endpoint::{Endpoint, Endpoints, Gate};
+use super::imports::Import;
+use super::leases::Leases;
+use super::ordering::FlushAll;
+use super::{InlineLane, Typed, wire};
+use crate::memory::RegionCache;
+use crate::request::Requests;
+use crate::settings::{IMPORT_CACHE, MAX_IMPORTS};
+use crate::tag::Tags;
+use crate::transport::{Link, PrivateDomain, Switchboard, Table};
+use crate::{Attributes, Domain, Ep, Error, Features, Result, Settings};
+
+pub(super) const MAX_LANES: usize = 16;
+
+/// An [`Engine`](super::Engine) without its drivers, as those see it. Calls with a stale [`Ep`] do nothing.
+pub struct Core {
+    /// The sockets, and the one fd.
+    pub switchboard: Switchboard,
+    pub(crate) process: Process,
+    pub(crate) endpoints: Endpoints,
+    /// In place, which spares every send a load.
+    pub(crate) lanes: ArrayVec<Lane, MAX_LANES>,
+    /// A bit for each lane that has endpoints, and for each of those that gathers sends.
+    pub(super) active_lanes: u64,
+    pub(crate) gathering_lanes: u64,
+    /// By rank.
+    pub(crate) transports: Vec<OpenTransport>,
+    /// The rank that each other transport would have had, its name, and why it is not open.
+    pub(crate) left_out: Vec<(usize, &'static str, Arc<str>)>,
+    pub(crate) requests: Requests,
+    pub(crate) tags: Tags,
+    pub(crate) deferred: Deferred,
+    pub(super) imports: Table<Import>,
+    pub(super) leases: Leases,
+    pub(super) regions: RegionCache,
+    pub(super) flushes: Slab<FlushAll>,
+    pub(crate) stream_from: usize,
+    pub(super) max_imports: usize,
+    pub(super) max_cached: usize,
+    /// The iface is being dropped, and acts on no more records.
+    pub(super) is_leaving: bool,
+    pub(crate) attributes: Attributes,
+    pub(crate) domain: Arc<dyn Domain>,
+}
+
+pub(crate) struct Lane {
+    pub(crate) link: Typed<dyn Link>,
+    pub(crate) is_network: bool,
+    pub(super) endpoints: usize,
+}
+
+pub(crate) struct OpenTransport {
+    pub(crate) attributes: Attributes,
+    pub(crate) domain: Arc<dyn Domain>,
+    pub(crate) lane: usize,
+}
+
+impl Lane {
+    pub(crate) fn new(link: impl Link) -> Self {
+        Self { link: Typed::link(link), is_network: false, endpoints: 0 }
+    }
+
+    /// The link of `lane`, if that is the first and is `L`. Its address then does not wait for the endpoint to be loaded.
+    #[inline(always)]
+    pub(crate) fn inline<L: InlineLane>(lanes: &mut [Self], lane: usize) -> Option<&mut L::Link> {
+        lanes.first_mut()?.link.get().filter(|_| lane == 0)
+    }
+}
+
+impl Core {
+    pub(super) fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            switchboard: Switchboard::new(settings)?,
+            process: Process::current(),
+            endpoints: Endpoints::new(settings),
+            lanes: ArrayVec::new(),
+            active_lanes: 0,
+            gathering_lanes: 0,
+            transports: Vec::new(),
+            left_out: Vec::new(),
+            requests: Requests::new(settings),
+            tags: Tags::new(settings),
+            deferred: Deferred::default(),
+            imports: Table::default(),
+            leases: Leases::default(),
+            regions: RegionCache::default(),
+            flushes: Slab::new(),
+            stream_from: ucs::racy::stream_threshold(settings),
+            max_imports: settings.get(&MAX_IMPORTS).0,
+            max_cached: settings.get(&IMPORT_CACHE).0,
+            is_leaving: false,
+            attributes: Attributes::new("", "", Features::empty(), 0),
+            domain: Arc::new(PrivateDomain::new(settings)),
+        })
+    }
+
+    /// The link of type `L`.
+    ///
+    /// # Panics
+    /// If no lane has one.
+    #[inline]
+    pub fn link<L: Link>(&mut self) -> &mut L {
+        self.link_and_switchboard().0
+    }
+
+    /// The same, and the switchboard too.
+    ///
+    /// # Panics
+    /// The same.
+    #[inline]
+    pub fn link_and_switchboard<L: Link>(&mut self) -> (&mut L, &mut Switchboard) {
+        let link = self.lanes.iter_mut().find_map(|lane| lane.link.get()).expect("the iface has that lane");
+        (link, &mut self.switchboard)
+    }
+
+    /// Whether a record of this `kind` may be [delivered](super::Host::deliver) now.
+    #[inline(always)]
+    pub fn accepts(&self, ep: Ep, kind: u16) -> bool {
+        self.endpoints
+            .get(ep)
+            .is_some_and(|it| it.pauses.is_empty() || (kind >= wire::CONTROL && it.outcome.is_none()))
+    }
+
+    /// The link of an endpoint that is established.
+    #[inline(always)]
+    pub(crate) fn link_of(&mut self, ep: Ep) -> Option<&mut dyn Link> {
+        let endpoint = self.endpoints.get(ep).filter(|endpoint| endpoint.is_established)?;
+        Some(&mut *self.lanes[endpoint.lane].link)
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        if self.process.is_current() { Ok(()) } else { Err(Error::Forked) }
+    }
+
+    /// The endpoint that a user's call names.
+    #[inline]
+    pub(crate) fn endpoint(&mut self, ep: Ep) -> Result<&mut Endpoint> {
+        self.check_process()?;
+        self.endpoints.get_mut(ep).ok_or(Error::StaleEp)
+    }
+
+    pub(crate) fn attributes_of(&self, ep: Ep) -> &Attributes {
+        let rank = self.endpoints.get(ep).filter(|it| it.is_established).and_then(|it| it.transport);
+        rank.map_or(&self.attributes, |rank| &self.transports[rank].attributes)
+    }
+
+    pub(crate) fn is_connected(&self, ep: Ep) -> Result<bool> {
+        self.check_process()?;
+        let endpoint = self.endpoints.get(ep).ok_or(Error::StaleEp)?;
+        endpoint.check_open().map(|()| !endpoint.gate.contains(Gate::CONNECTING))
+    }
+
+    /// Changes an endpoint, and has `progress` look at it if that is now needed.
+    pub(crate) fn update(&mut self, ep: Ep, change: impl FnOnce(&mut Endpoint)) {
+        self.endpoints.update(ep, |endpoint| {
+            change(endpoint);
+            if endpoint.has_closed() {
+                if self.lanes[endpoint.lane].link.is_drained(ep) {
+                    endpoint.end(Ok(()));
+                } else {
+                    endpoint.stalled = true;
+                }
+            }
+        });
+    }
+}
+
+impl fmt::Debug for Core {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let transports: Vec<_> = self.transports().map(|it| it.transport).collect();
+        f.debug_struct("Iface")
+            .field("transport", &self.attributes.transport)
+            .field("lanes", &transports)
+            .field("endpoints", &self.endpoints.len())
+            .finish_non_exhaustive()
+    }
+}

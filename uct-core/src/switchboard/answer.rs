@@ -1,0 +1,236 @@
+//! The side that is called.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::EventFlags;
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+use rustix::net::{SocketFlags, accept_with};
+use ucs::os::PrivateFd;
+
+use super::greeting::{Greeting, Heard, MAGIC, Partial, VERSION, Verdict};
+use super::source::Source;
+use super::{Extent, Notice, Switchboard};
+use crate::engine::endpoint::Endpoints;
+use crate::listener::HUNG_UP;
+use crate::{Ep, Error, Result};
+
+/// The most fds that strangers can take. A real caller that is pushed out calls again.
+const MAX_CALLERS: usize = 64;
+/// How long callers stay in the backlog when the system cannot hand one over.
+const REST: Duration = Duration::from_millis(100);
+
+pub(super) struct Caller {
+    pub(super) socket: Arc<PrivateFd>,
+    extent: Extent,
+    heard: Partial,
+    deadline: Instant,
+    /// The endpoint that waits for it, if it is a listener's client.
+    expected_by: Option<Ep>,
+}
+
+pub(super) fn spare_fd() -> Result<PrivateFd> {
+    PrivateFd::open(|| eventfd(0, EventfdFlags::CLOEXEC)).map_err(|errno| Error::os("eventfd", errno))
+}
+
+impl Switchboard {
+    pub(super) fn accept(&mut self, endpoints: &mut Endpoints, listener: usize, notices: &mut Vec<Notice>) {
+        for _ in 0..MAX_CALLERS {
+            let socket = match self.next_caller(listener) {
+                Ok(socket) => socket,
+                Err(Errno::MFILE | Errno::NFILE) => return self.turn_away(listener),
+                Err(errno) => return self.rest_after(errno, listener),
+            };
+            let strangers = || self.callers.iter().filter(|(_, caller)| caller.expected_by.is_none());
+            if strangers().count() == MAX_CALLERS
+                && let Some((oldest, _)) = strangers().min_by_key(|(_, caller)| caller.deadline)
+            {
+                self.drop_caller(endpoints, oldest, Error::TimedOut);
+            }
+            let (extent, deadline) = (self.listeners[listener].1, Instant::now() + self.timeout);
+            if let Ok(index) = self.add_caller(socket.into(), extent, deadline, None) {
+                self.hear_caller(endpoints, index, notices);
+            }
+        }
+    }
+
+    pub(super) fn add_caller(
+        &mut self,
+        socket: Arc<PrivateFd>,
+        extent: Extent,
+        deadline: Instant,
+        expected_by: Option<Ep>,
+    ) -> Result<usize> {
+        self.watch.add(&socket, Source::Caller(self.callers.vacant_key()), EventFlags::IN)?;
+        self.note_deadline(deadline);
+        self.hurry();
+        Ok(self.callers.insert(Caller { socket, extent, heard: Partial::default(), deadline, expected_by }))
+    }
+
+    fn next_caller(&self, listener: usize) -> Result<PrivateFd, Errno> {
+        PrivateFd::open(|| {
+            accept_with(&self.listeners[listener].0, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)
+        })
+    }
+
+    fn turn_away(&mut self, listener: usize) {
+        self.spare_fd = None;
+        match self.next_caller(listener) {
+            Ok(socket) => {
+                tracing::warn!(error = %Error::os("accept", Errno::MFILE), "a caller was turned away");
+                Greeting::anonymous(Verdict::TooManyFiles as u64).send(socket.as_fd());
+            }
+            Err(errno) => self.rest_after(errno, listener),
+        }
+        self.spare_fd = spare_fd().ok();
+    }
+
+    /// A caller that stays in the backlog keeps the listener readable, which would prevent all sleep.
+    fn rest_after(&mut self, errno: Errno, listener: usize) {
+        if !matches!(errno, Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) {
+            self.watch.change(&self.listeners[listener].0, Source::Listener(listener), EventFlags::empty());
+            self.resting = true;
+            self.note_deadline(Instant::now() + REST);
+        }
+    }
+
+    pub(super) fn end_rest(&mut self) {
+        if std::mem::take(&mut self.resting) {
+            self.spare_fd = self.spare_fd.take().or_else(|| spare_fd().ok());
+            self.watch_listeners();
+        }
+    }
+
+    pub(super) fn watch_listeners(&self) {
+        for (index, (listener, _)) in self.listeners.iter().enumerate() {
+            self.watch.change(listener, Source::Listener(index), EventFlags::IN);
+        }
+    }
+
+    pub(super) fn hear_caller(&mut self, endpoints: &mut Endpoints, index: usize, notices: &mut Vec<Notice>) {
+        let Some(caller) = self.callers.get_mut(index) else { return };
+        let (extent, expected_by) = (caller.extent, caller.expected_by);
+        let hello = match caller.heard.read(caller.socket.as_fd()) {
+            Heard::NotYet => return,
+            Heard::Whole(hello) if hello.magic == MAGIC => hello,
+            Heard::Whole(_) => {
+                return self.drop_caller(
+                    endpoints,
+                    index,
+                    Error::Protocol("it does not greet as an iface does"),
+                );
+            }
+            Heard::HungUp => return self.drop_caller(endpoints, index, HUNG_UP),
+        };
+        match self.judge(endpoints, &hello, extent) {
+            Ok((ep, transport)) => {
+                let (socket, name) = (self.callers.remove(index).socket, self.transports[transport].0);
+                self.greeting(Verdict::Welcome as u64)
+                    .with_transports([name].into_iter())
+                    .send(socket.as_fd());
+                self.mute(ep);
+                notices.push(self.open(ep, socket, transport, &hello, false));
+                if let Some(ep) = expected_by {
+                    self.stop_expecting(endpoints, ep, HUNG_UP);
+                }
+            }
+            Err(verdict) => {
+                tracing::debug!(?verdict, "a caller was refused");
+                Greeting::anonymous(verdict as u64).send(self.callers[index].socket.as_fd());
+                self.drop_caller(
+                    endpoints,
+                    index,
+                    Error::Unreachable("its iface was refused, and has been told why"),
+                );
+            }
+        }
+    }
+
+    /// Finds the endpoint for a caller, and the rank of its transport.
+    fn judge(
+        &mut self,
+        endpoints: &mut Endpoints,
+        hello: &Greeting,
+        extent: Extent,
+    ) -> Result<(Ep, usize), Verdict> {
+        if hello.version != VERSION {
+            return Err(Verdict::WrongVersion);
+        }
+        if !self.identity.has_secret(hello.secret) {
+            return Err(Verdict::WrongSecret);
+        }
+        let rank_of =
+            |name: &[u8]| self.transports.iter().position(|it| it.0.as_bytes() == name && it.1 == extent);
+        let transport = hello.transports().find_map(rank_of).ok_or(Verdict::NoTransport)?;
+        let (peer, invitation) = (hello.iface.get(), hello.invitation.get());
+        let is_connecting =
+            |ep: &Ep| endpoints.get(*ep).is_some_and(|it| !it.is_established && it.check_open().is_ok());
+        let waiting = match invitation {
+            0 if peer == self.identity.iface => None,
+            0 => self.waiting_for(peer, hello)?.filter(is_connecting),
+            _ => Some(
+                self.invitations
+                    .get(&invitation)
+                    .copied()
+                    .filter(is_connecting)
+                    .ok_or(Verdict::NotInvited)?,
+            ),
+        };
+        let is_our_own_call = waiting.and_then(|ep| self.line(ep)).is_some_and(|line| line.dial.is_some());
+        if !self.takes_callers && !is_our_own_call {
+            return Err(Verdict::TooManyMessages);
+        }
+        let ep = match waiting {
+            // When two ifaces call each other, the call of the lower id is used.
+            Some(ep)
+                if is_our_own_call
+                    && peer > self.identity.iface
+                    && self.line(ep).is_some_and(|it| it.connection.is_none()) =>
+            {
+                return Err(Verdict::Crossed);
+            }
+            Some(ep) => ep,
+            None => {
+                let ep = endpoints.admit(false).map_err(|_| Verdict::TooManyEndpoints)?;
+                self.add_line(ep, peer);
+                if peer != self.identity.iface {
+                    self.peers.insert(peer, ep);
+                }
+                ep
+            }
+        };
+        Ok((ep, transport))
+    }
+
+    /// The newest endpoint to `peer`, unless this call is one that it has given up since.
+    fn waiting_for(&self, peer: u64, hello: &Greeting) -> Result<Option<Ep>, Verdict> {
+        let Some(line) = self.peers.get(&peer).and_then(|ep| self.lines[ep.index()].as_ref()) else {
+            return Ok(None);
+        };
+        match &line.connection {
+            Some(connection) if hello.calls <= connection.abandoned_calls => Err(Verdict::Crossed),
+            _ => Ok(Some(line.ep)),
+        }
+    }
+
+    pub(super) fn expire_callers(&mut self, endpoints: &mut Endpoints) {
+        let now = Instant::now();
+        for index in 0..self.callers.capacity() {
+            match self.callers.get(index).map(|caller| caller.deadline) {
+                Some(deadline) if deadline <= now => self.drop_caller(endpoints, index, Error::TimedOut),
+                Some(deadline) => self.note_deadline(deadline),
+                None => {}
+            }
+        }
+    }
+
+    fn drop_caller(&mut self, endpoints: &mut Endpoints, index: usize, why: Error) {
+        let caller = self.callers.remove(index);
+        self.watch.remove(caller.socket);
+        if let Some(ep) = caller.expected_by {
+            self.stop_expecting(endpoints, ep, why);
+        }
+    }
+}

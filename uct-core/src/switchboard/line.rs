@@ -1,0 +1,157 @@
+//! One endpoint's socket, from the call to the end.
+
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Weak};
+
+use rustix::event::epoll::EventFlags;
+use rustix::net::getpeername;
+use ucs::os::PrivateFd;
+
+use super::dial::Dial;
+use super::greeting::Greeting;
+use super::source::Source;
+use super::{CallState, Extent, Notice, Switchboard};
+use crate::{Ep, Error, Reason};
+
+pub(super) struct Line {
+    pub(super) ep: Ep,
+    pub(super) peer: u64,
+    pub(super) connection: Option<Connection>,
+    /// This side's ways to the peer, until the endpoint is established. They rest while it has a connection.
+    pub(super) dial: Option<Box<Dial>>,
+    /// The number that a listener has given its client, or zero.
+    pub(super) invitation: u64,
+    /// That client's connection to the listener is still among the callers.
+    pub(super) is_expected: bool,
+    pub(super) call: Weak<CallState>,
+    /// The ranks of the transports that this side has ruled out, and why.
+    pub(super) passed_over: Vec<(usize, Reason)>,
+    /// The connection is one that this side made.
+    pub(super) has_called: bool,
+}
+
+pub(super) struct Connection {
+    socket: Arc<PrivateFd>,
+    wanted: EventFlags,
+    process: Option<PrivateFd>,
+    /// The peer's calls up to this number are ones that it gave up for this connection.
+    pub(super) abandoned_calls: u64,
+}
+
+impl Switchboard {
+    pub(super) fn line(&mut self, ep: Ep) -> Option<&mut Line> {
+        self.lines.get_mut(ep.index())?.as_mut().filter(|line| line.ep == ep)
+    }
+
+    pub(super) fn add_line(&mut self, ep: Ep, peer: u64) -> &mut Line {
+        if self.lines.len() <= ep.index() {
+            self.lines.resize_with(ep.index() + 1, || None);
+        }
+        self.lines[ep.index()].insert(Line {
+            ep,
+            peer,
+            connection: None,
+            dial: None,
+            invitation: 0,
+            is_expected: false,
+            call: Weak::new(),
+            passed_over: Vec::new(),
+            has_called: false,
+        })
+    }
+
+    /// Makes `socket`, which is watched already, the connection of `ep`.
+    pub(super) fn open(
+        &mut self,
+        ep: Ep,
+        socket: Arc<PrivateFd>,
+        transport: usize,
+        heard: &Greeting,
+        has_called: bool,
+    ) -> Notice {
+        self.watch.change(&socket, Source::Socket(ep.index()), EventFlags::IN);
+        let process = match (self.transports[transport].1, &self.network) {
+            (Extent::Network, Some(network)) => {
+                // It fails only for a socket that has ended, which its lane will find.
+                let _ = network.tune(&socket);
+                None
+            }
+            _ => ucs::os::peer_pidfd(socket.as_fd())
+                .filter(|pidfd| self.watch.add(pidfd, Source::Process(ep.index()), EventFlags::IN).is_ok()),
+        };
+        if let Some(line) = self.line(ep) {
+            let abandoned_calls = if has_called { heard.calls.get() } else { 0 };
+            line.connection =
+                Some(Connection { socket: socket.clone(), wanted: EventFlags::IN, process, abandoned_calls });
+            line.has_called = has_called;
+        }
+        self.hurry();
+        Notice::Opened { ep, socket, transport, peer_process: heard.process.get() }
+    }
+
+    pub(crate) fn established(&mut self, ep: Ep) {
+        if let Some(line) = self.line(ep) {
+            line.dial = None;
+        }
+    }
+
+    /// Has the socket of `ep` signal while it has `bytes`, and while it has `room`. With neither, even a hang-up
+    /// goes unseen.
+    pub fn want(&mut self, ep: Ep, bytes: bool, room: bool) {
+        let Some(Some(Line { connection: Some(Connection { socket, wanted, .. }), .. })) =
+            self.lines.get_mut(ep.index())
+        else {
+            return;
+        };
+        let (mut flags, source) = (EventFlags::empty(), Source::Socket(ep.index()));
+        flags.set(EventFlags::IN, bytes);
+        flags.set(EventFlags::OUT, room);
+        match std::mem::replace(wanted, flags) {
+            was if was == flags => {}
+            _ if flags.is_empty() => self.watch.remove(socket),
+            // If the kernel has no memory for it, the next call tries again.
+            was if was.is_empty() && self.watch.add(&*socket, source, flags).is_err() => *wanted = was,
+            _ => self.watch.change(socket, source, flags),
+        }
+    }
+
+    /// Gives no more signals for the socket of `ep`.
+    pub fn mute(&mut self, ep: Ep) {
+        let Some(Some(line)) = self.lines.get_mut(ep.index()) else { return };
+        if let Some(Connection { socket, process, .. }) = &line.connection {
+            process.iter().chain([&**socket]).for_each(|fd| self.watch.remove(fd));
+        }
+        if let Some(dial) = &mut line.dial {
+            dial.hang_up(&self.watch);
+        }
+    }
+
+    /// Lets go of the socket of `ep`, which has ended for this reason.
+    pub(crate) fn forget(&mut self, ep: Ep, why: Error) {
+        self.mute(ep);
+        self.line(ep).and_then(|line| line.call.upgrade()).inspect(|call| call.conclude(Err(why)));
+        let Some(line) = self.lines.get_mut(ep.index()).and_then(Option::take) else { return };
+        for (table, key) in [(&mut self.peers, line.peer), (&mut self.invitations, line.invitation)] {
+            if table.get(&key) == Some(&ep) {
+                table.remove(&key);
+            }
+        }
+    }
+
+    /// The IP address and port at the other end of the socket of `ep`.
+    pub(crate) fn peer_name(&self, ep: Ep) -> Option<String> {
+        let socket = &self.lines.get(ep.index())?.as_ref()?.connection.as_ref()?.socket;
+        Some(SocketAddr::try_from(getpeername(socket).ok()??).ok()?.to_string())
+    }
+
+    /// Why the transport of this rank does not carry `ep`, as far as that is known.
+    pub(crate) fn reason_against(&self, ep: Ep, rank: usize, has_chosen: bool) -> Option<Reason> {
+        let line = self.lines.get(ep.index())?.as_ref()?;
+        if self.transports[rank].1 == Extent::Itself && line.peer != self.identity.iface {
+            return Some(Reason::OnlyItself);
+        }
+        let noted = line.passed_over.iter().find(|it| it.0 == rank).map(|it| it.1.clone());
+        noted.or(has_chosen.then_some(if line.has_called { Reason::Outranked } else { Reason::PeerChose }))
+    }
+}

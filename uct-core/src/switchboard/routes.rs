@@ -1,0 +1,114 @@
+//! The ways to a peer: which sockets to call in turn, and which transports to offer on each.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::SocketAddrAny;
+use ucs::os::PrivateFd;
+
+use super::address::Address;
+use super::dial::Dial;
+use super::{Extent, Switchboard};
+use crate::engine::endpoint::Endpoints;
+use crate::{Ep, Error, Reason, Result};
+
+/// How long a listener's client tries the iface's own port, which may be closed to it.
+const OWN_PORT_PATIENCE: Duration = Duration::from_secs(1);
+
+const NO_ROUTE: Error = Error::Unreachable(
+    "none of its IP addresses can be called from the interfaces in use; check UCT_NET_DEVICES on both sides",
+);
+
+pub(crate) enum Connect {
+    Peer(Ep),
+    /// A new endpoint, for the transport of this rank to carry without a socket.
+    Itself {
+        ep: Ep,
+        transport: usize,
+    },
+}
+
+pub(super) struct Route {
+    pub(super) target: Target,
+    /// A bit for each transport to offer, by rank.
+    pub(super) transports: u64,
+    /// The longest that it is tried, if that is less than its share of the timeout.
+    pub(super) patience: Duration,
+}
+
+pub(super) enum Target {
+    Address(SocketAddrAny),
+    /// The connection to a listener. It serves for one call, and offers the last transport first, since that asks
+    /// least of the network.
+    Connected(Arc<PrivateFd>),
+}
+
+pub(super) fn ranks(transports: u64) -> impl DoubleEndedIterator<Item = usize> {
+    (0..64).filter(move |rank| transports >> rank & 1 == 1)
+}
+
+impl Switchboard {
+    /// Returns the open endpoint to the iface at `address`, or makes one.
+    pub(crate) fn connect(&mut self, endpoints: &mut Endpoints, address: &[u8]) -> Result<Connect> {
+        let address = Address::parse(address).map_err(Error::BadAddress)?;
+        let (peer, is_itself) = (address.identity.iface, address.identity == self.identity);
+        let loopback = ranks(self.of_extent(Extent::Itself)).next().filter(|_| is_itself);
+        match self.peers.get(&peer) {
+            Some(&ep) if endpoints.is_open(ep) => {
+                endpoints.update(ep, |endpoint| endpoint.is_known = true);
+                return Ok(Connect::Peer(ep));
+            }
+            // That lane has one endpoint at a time.
+            Some(_) if loopback.is_some() => return Err(Error::Closed),
+            _ => {}
+        }
+        let ep = endpoints.admit(true)?;
+        self.peers.insert(peer, ep);
+        self.add_line(ep, peer).has_called = true;
+        if let Some(transport) = loopback {
+            return Ok(Connect::Itself { ep, transport });
+        }
+        self.start_dial(endpoints, ep, &address, None);
+        Ok(Connect::Peer(ep))
+    }
+
+    /// Calls the iface at `address` for `ep`, at last over the connection to its listener if there is one.
+    pub(super) fn start_dial(
+        &mut self,
+        endpoints: &mut Endpoints,
+        ep: Ep,
+        address: &Address,
+        listener: Option<Arc<PrivateFd>>,
+    ) {
+        let (on_host, on_network) = (self.of_extent(Extent::Host), self.of_extent(Extent::Network));
+        let by_address =
+            |transports, patience| move |to| Route { target: Target::Address(to), transports, patience };
+        let unix = self.unix.as_ref().filter(|_| address.has_unix_socket).map(|unix| unix.routes(address));
+        let mut routes: Vec<_> = unix.into_iter().flatten().map(by_address(on_host, Duration::MAX)).collect();
+
+        let is_on_network = !address.location.candidates.is_empty();
+        let ips = self.network.as_ref().map(|network| network.routes(&address.location)).unwrap_or_default();
+        let (on_own_port, patience) = match (&listener, on_network.checked_ilog2()) {
+            (Some(_), Some(last)) => (on_network ^ 1 << last, OWN_PORT_PATIENCE / ips.len().max(1) as u32),
+            _ => (on_network, Duration::MAX),
+        };
+        routes.extend(ips.into_iter().map(SocketAddrAny::from).map(by_address(on_own_port, patience)));
+        let listener = listener.filter(|_| is_on_network).map(Target::Connected);
+        routes.extend(listener.map(|target| Route {
+            target,
+            transports: on_network,
+            patience: Duration::MAX,
+        }));
+        routes.retain(|route| route.transports != 0);
+
+        let offered = routes.iter().fold(0, |all, route| all | route.transports);
+        let unrouted = if is_on_network { on_network & !offered } else { 0 };
+        let Some(line) = self.line(ep) else { return };
+        let reason = |rank: usize| {
+            if unrouted >> rank & 1 == 1 { Reason::Failed(NO_ROUTE) } else { Reason::PeerLacksIt }
+        };
+        line.passed_over.extend(ranks((on_host | on_network) & !offered).map(|rank| (rank, reason(rank))));
+        line.dial = Some(Dial::new(address.identity, routes, (unrouted != 0).then_some(NO_ROUTE)).into());
+        self.dial(endpoints, ep.index());
+    }
+}

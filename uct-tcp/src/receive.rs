@@ -1,0 +1,171 @@
+//! The receiving half. All endpoints read into one buffer, and each keeps only what it could not use.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ucs::os::PrivateFd;
+use uct_core::transport::Host;
+use uct_core::{Ep, Error, Result};
+
+use crate::framing::{Bulk, Decoder, Frame, MAX_RECORD};
+use crate::socket::{self, Moved};
+
+/// The most that is read at once. It holds a whole frame behind any part of one.
+const BUFFER: usize = 4 * MAX_RECORD;
+/// After a bulk frame another is likely, and its bytes should not land in the buffer.
+const AFTER_BULK: usize = 256;
+/// Reads from one socket in one `progress`.
+const MAX_READS: usize = 8;
+
+pub(crate) const LOST: Error = Error::Unreachable("its host has stopped answering");
+
+/// What has come from one peer.
+#[derive(Debug)]
+pub(crate) struct RecvStream {
+    pub(crate) ep: Ep,
+    socket: Arc<PrivateFd>,
+    decoder: Decoder,
+    rest: Vec<u8>,
+    /// The engine takes nothing from it for now.
+    pub(crate) is_held: bool,
+    /// It ends when it has nothing more to read.
+    pub(crate) is_lost: bool,
+    after_bulk: bool,
+}
+
+impl RecvStream {
+    pub(crate) fn new(ep: Ep, socket: Arc<PrivateFd>) -> Self {
+        let (decoder, rest) = (Decoder::default(), Vec::new());
+        Self { ep, socket, decoder, rest, is_held: true, is_lost: false, after_bulk: false }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct RecvBuffer {
+    buffer: Box<[u8]>,
+    /// What has not been delivered. It is empty between calls, unless a handler has panicked.
+    unread: Range<usize>,
+}
+
+impl RecvBuffer {
+    pub(crate) fn new() -> Self {
+        Self { buffer: vec![0; BUFFER].into(), unread: 0..0 }
+    }
+
+    /// Moves what is unread to the stream that it came from.
+    #[inline(always)]
+    pub(crate) fn put_aside(&mut self, stream: &mut RecvStream) {
+        if !self.unread.is_empty() {
+            stream.rest.extend_from_slice(&self.buffer[self.unread.clone()]);
+        }
+        self.unread = 0..0;
+    }
+
+    pub(crate) fn discard(&mut self) {
+        self.unread = 0..0;
+    }
+
+    /// Delivers what `stream` has, and returns how much that was. If it ends, it is held.
+    #[inline(always)]
+    pub(crate) fn drain(&mut self, stream: &mut RecvStream, host: &mut Host<'_>) -> usize {
+        let mut work = 0;
+        if !stream.rest.is_empty() {
+            self.unread = 0..stream.rest.len();
+            self.buffer[self.unread.clone()].copy_from_slice(&stream.rest);
+            stream.rest.clear();
+        }
+        if let Err(error) = self.read_and_deliver(stream, host, &mut work) {
+            match error {
+                Error::PeerDied => host.core.hang_up(stream.ep),
+                Error::Closed => host.core.end(stream.ep, Ok(())),
+                _ => host.core.end(stream.ep, Err(error)),
+            }
+            (stream.is_held, work) = (true, work + 1);
+        }
+        self.put_aside(stream);
+        work
+    }
+
+    #[inline(always)]
+    fn read_and_deliver(
+        &mut self,
+        stream: &mut RecvStream,
+        host: &mut Host<'_>,
+        work: &mut usize,
+    ) -> Result<()> {
+        let mut may_have_more = true;
+        for reads in 0.. {
+            self.deliver(stream, host, work)?;
+            if stream.is_held || !may_have_more || reads == MAX_READS {
+                break;
+            }
+            let (moved, wanted) = self.read(stream, host)?;
+            may_have_more = match moved {
+                Moved::Bytes(len) => len == wanted || stream.is_lost,
+                Moved::NotNow if stream.is_lost => return Err(LOST),
+                Moved::NotNow => break,
+                Moved::Never(None | Some(libc::ECONNRESET | libc::EPIPE)) => return Err(Error::PeerDied),
+                Moved::Never(Some(_)) => return Err(LOST),
+            };
+            *work += usize::from(stream.after_bulk);
+        }
+        Ok(())
+    }
+
+    /// Reads into the buffer, or a bulk frame into its place. Returns how much was asked for too.
+    #[inline(always)]
+    fn read(&mut self, stream: &mut RecvStream, host: &mut Host<'_>) -> Result<(Moved, usize)> {
+        if let Some(bulk) = stream.decoder.bulk() {
+            let mut outcome = None;
+            host.core.land(stream.ep, bulk.tag, bulk.head, bulk.done, bulk.left, |place| {
+                let moved = socket::receive(&stream.socket, place);
+                outcome = Some((moved, place.len()));
+                let Moved::Bytes(len) = moved else { return 0 };
+                stream.decoder.skip(len);
+                len
+            })?;
+            if let Some(outcome) = outcome {
+                stream.after_bulk = true;
+                return Ok(outcome);
+            }
+        }
+        if self.unread.start > 0 {
+            self.buffer.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+        }
+        let room = &mut self.buffer[self.unread.end..];
+        let wanted = if stream.after_bulk { AFTER_BULK } else { room.len() };
+        let moved = socket::receive(&stream.socket, (&mut room[..wanted]).into());
+        if let Moved::Bytes(len) = moved {
+            self.unread.end += len;
+            stream.after_bulk &= len < wanted;
+        }
+        Ok((moved, wanted))
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, stream: &mut RecvStream, host: &mut Host<'_>, work: &mut usize) -> Result<()> {
+        let mut input = &self.buffer[self.unread.clone()];
+        while !input.is_empty() {
+            let mut decoder = stream.decoder;
+            let frame = decoder.next(&mut input)?;
+            if let Some(Frame::Record(kind, _) | Frame::Part(Bulk { tag: kind, .. }, _)) = frame
+                && !host.core.accepts(stream.ep, kind)
+            {
+                stream.is_held = true;
+                break;
+            }
+            (stream.decoder, self.unread.start) = (decoder, self.unread.end - input.len());
+            match frame {
+                Some(Frame::Record(kind, bytes)) => _ = host.deliver(stream.ep, kind, bytes.into()),
+                Some(Frame::Part(bulk, bytes)) => {
+                    host.core.land_copy(stream.ep, bulk.tag, bulk.head, bulk.done, bytes)?
+                }
+                Some(Frame::End) => return Err(Error::Closed),
+                None => break,
+            }
+            *work += 1;
+        }
+        Ok(())
+    }
+}
