@@ -84,6 +84,7 @@ mod tls;
 pub mod tokio;
 mod worker;
 
+#[allow(unused_imports, unreachable_pub, reason = "a build may have no transport")]
 pub use builtin::types::*;
 pub use discovery::{
     devices, open, open_with, schema, settings_from_env, settings_from_env_with, transports,

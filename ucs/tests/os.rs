@@ -14,7 +14,7 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::{FdFlags, dup, fcntl_getfd};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, waitpid};
-use ucs::os::{PrivateFd, Process, coarse_now, exhausted_mapping_limit, random, random_id};
+use ucs::os::{PrivateFd, Process, exhausted_mapping_limit, random, random_id};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
@@ -177,16 +177,6 @@ fn a_child_draws_other_random_bytes_than_its_parent() {
     far.read_exact(&mut from_child).unwrap();
     assert_ne!(from_child, random());
     assert_ne!(from_child[240..], [0; 16]);
-}
-
-#[test]
-fn the_coarse_clock_follows_the_fine_one() {
-    const TICK: Duration = Duration::from_millis(50);
-    let _turn = turn();
-    let (fine, coarse) = (Instant::now(), coarse_now());
-    thread::sleep(4 * TICK);
-    let passed = coarse_now() - coarse;
-    assert!((TICK..fine.elapsed() + 4 * TICK).contains(&passed), "{passed:?}");
 }
 
 #[test]

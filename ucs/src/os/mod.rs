@@ -7,7 +7,6 @@ mod usage;
 
 use std::fs::File;
 use std::io::Read;
-use std::time::Duration;
 
 pub use fork::{PrivateFd, Process};
 #[doc(hidden)] // For sibling crates, and no part of the API.
@@ -15,7 +14,6 @@ pub use peer::{peer_pid, peer_pidfd};
 pub use per_process::PerProcess;
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
-use rustix::time::{ClockId, clock_gettime};
 #[doc(hidden)] // For sibling crates, and no part of the API.
 pub use usage::preemptions;
 
@@ -33,14 +31,6 @@ pub fn random<const N: usize>() -> [u8; N] {
 /// A random number that is not zero.
 pub fn random_id() -> u64 {
     u64::from_ne_bytes(random()).max(1)
-}
-
-/// A monotonic clock that moves once per kernel tick, and costs a few nanoseconds to read.
-#[inline]
-#[doc(hidden)] // For sibling crates, and no part of the API.
-pub fn coarse_now() -> Duration {
-    let now = clock_gettime(ClockId::MonotonicCoarse);
-    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
 /// The value of `vm.max_map_count`, if this process is so near to it that the kernel refuses to map.
