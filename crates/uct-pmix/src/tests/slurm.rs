@@ -90,7 +90,11 @@ impl<const STEP: usize, const RANK: u32> Rank<STEP, RANK> {
             let sys::Bytes { start, len } = (*value).data.bytes;
             (CStr::from_ptr(key), slice::from_raw_parts(start, len))
         };
-        step(STEP).values.entry((RANK, key.into())).or_insert(bytes.into());
+        let mut step = step(STEP);
+        // Only a server can pass it on.
+        if !step.is_gone {
+            step.values.entry((RANK, key.into())).or_insert(bytes.into());
+        }
         sys::SUCCESS
     }
 
