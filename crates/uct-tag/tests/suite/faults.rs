@@ -44,6 +44,11 @@ pub(crate) fn a_death_fails_exactly_the_operations_of_that_peer(lab: &Lab<'_>) {
     assert_eq!(side.sent(5).result, Err(why));
     for token in [1, 2] {
         let received = side.received(token);
+        // A device or the kernel may have fetched the message while its sender was stopped.
+        if token == 1 && received.result.is_ok() {
+            assert_holds(received, 2, LONG);
+            continue;
+        }
         assert!(received.result.is_err() && received.local.into_buffer().unwrap().len() == LONG);
     }
     assert_holds(side.recv_whole(Filter::tag(1).from(dead), sink(8)), 1, 8);

@@ -17,6 +17,8 @@ use crate::{Error, Result, Rights};
 
 /// A sender that has moved nothing for this long is taken to be computing.
 const PATIENCE: Duration = Duration::from_micros(100);
+/// Other records wait behind a read by a device, and each read costs a round trip.
+const DEVICE_PIECE: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Incoming {
@@ -315,7 +317,7 @@ impl Rendezvous<'_> {
         }
         let (Range { start, end }, source) =
             (incoming.pull.clone(), incoming.source.as_deref().ok_or(Error::Denied)?);
-        let piece = start..if self.is_network { end } else { end.min(start + TURN) };
+        let piece = start..end.min(start + if self.is_network { DEVICE_PIECE } else { TURN });
         let started = self.transfer(&mut incoming.loans, request, piece, (source, start), Direction::Get);
         started.inspect(|&(len, _)| incoming.in_link = len)
     }
