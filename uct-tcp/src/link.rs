@@ -79,13 +79,12 @@ impl SendStream {
         len - ours
     }
 
-    /// Writes what is unsent, and returns whether that was all.
-    fn write(&mut self) -> bool {
+    /// Writes as much of what is unsent as the socket takes.
+    fn write(&mut self) {
         if self.end > 0 {
             self.wrote(socket::send(&self.socket, self.unsent()));
         }
         self.is_full = self.end > 0;
-        !self.is_full
     }
 }
 
@@ -115,8 +114,9 @@ impl TcpLink {
     }
 
     fn write(&mut self, index: usize) {
-        let was_full = self.stream(index).is_none_or(|stream| std::mem::replace(&mut stream.is_full, false));
-        self.stream(index).map(SendStream::write);
+        let Some(stream) = self.stream(index) else { return };
+        let was_full = stream.is_full;
+        stream.write();
         self.note_write(index, was_full);
     }
 

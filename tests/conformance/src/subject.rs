@@ -52,9 +52,13 @@ impl Subject {
 /// A well-formed copy of `address` that differs in one bit of its secret.
 pub fn with_another_secret(address: &[u8]) -> Vec<u8> {
     const SECRET_AT: usize = 16;
-    let mut forged = address[..address.len() - 4].to_vec();
-    forged[SECRET_AT] ^= 1;
-    let checksum =
-        forged.iter().fold(0x811c_9dc5_u32, |sum, &byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    [forged, checksum.to_le_bytes().into()].concat()
+    edited(address, SECRET_AT, address[SECRET_AT] ^ 1)
+}
+
+/// An address or a key with another byte `at`, and the checksum that goes with that.
+pub(crate) fn edited(sealed: &[u8], at: usize, byte: u8) -> Vec<u8> {
+    let mut bytes = sealed[..sealed.len() - 4].to_vec();
+    bytes[at] = byte;
+    let sum = bytes.iter().fold(0x811c_9dc5_u32, |sum, &it| (sum ^ u32::from(it)).wrapping_mul(0x0100_0193));
+    [bytes, sum.to_le_bytes().to_vec()].concat()
 }

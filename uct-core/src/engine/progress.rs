@@ -8,6 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use ucs::racy::Racy;
 
+use super::wait::deadline_after;
 use super::{Core, Engine, InlineLane, Sender, Typed, wire};
 use crate::payload::Keeper;
 use crate::switchboard::Notice;
@@ -75,7 +76,7 @@ impl Engine {
 
     /// Returns whether the fd woke before `timeout`.
     pub(crate) fn sleep(&self, timeout: Option<Duration>) -> Result<bool> {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let deadline = deadline_after(timeout);
         loop {
             let left =
                 deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());

@@ -8,7 +8,7 @@ use slab::Slab;
 use ucs::os::Process;
 
 use super::deferred::Deferred;
-use super::endpoint::{Endpoint, Endpoints, Gate};
+use super::endpoint::{Endpoint, Endpoints};
 use super::imports::Import;
 use super::leases::Leases;
 use super::ordering::FlushAll;
@@ -158,7 +158,7 @@ impl Core {
     pub(crate) fn is_connected(&self, ep: Ep) -> Result<bool> {
         self.check_process()?;
         let endpoint = self.endpoints.get(ep).ok_or(Error::StaleEp)?;
-        endpoint.check_open().map(|()| !endpoint.gate.contains(Gate::CONNECTING))
+        endpoint.check_open().map(|()| !endpoint.is_connecting())
     }
 
     /// Changes an endpoint, and has `progress` look at it if that is now needed.

@@ -9,11 +9,15 @@ use ucs::os::PrivateFd;
 /// The port that the system picks for one address may be taken at another.
 const ATTEMPTS: usize = 8;
 
-/// A TCP socket for `address` that does not block.
-pub(crate) fn socket_for(address: SocketAddr) -> rustix::io::Result<PrivateFd> {
-    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+/// A stream socket that does not block.
+pub(crate) fn stream_socket(family: AddressFamily) -> rustix::io::Result<PrivateFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     PrivateFd::open(|| net::socket_with(family, SocketType::STREAM, flags, None))
+}
+
+/// The same, for a TCP `address`.
+pub(crate) fn socket_for(address: SocketAddr) -> rustix::io::Result<PrivateFd> {
+    stream_socket(if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 })
 }
 
 /// Listens on one port, that of the first, at up to `most` of `addresses`. It passes over those that this host lacks,

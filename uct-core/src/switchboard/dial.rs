@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
-use rustix::net::{SocketFlags, SocketType, connect, socket_with, sockopt};
+use rustix::net::{connect, sockopt};
 use ucs::os::PrivateFd;
 
 use super::greeting::{Greeting, Heard, Identity, MAGIC, Partial, VERSION, Verdict};
@@ -18,6 +18,7 @@ use super::source::Source;
 use super::watch::Watch;
 use super::{Line, Notice, Switchboard};
 use crate::engine::endpoint::Endpoints;
+use crate::network::bind::stream_socket;
 use crate::{Ep, Error, Reason, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
@@ -159,10 +160,7 @@ impl Switchboard {
         let (socket, is_connected) = match &route.target {
             Target::Connected(socket) => (socket.clone(), true),
             Target::Address(address) => {
-                let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-                let socket = PrivateFd::open(|| {
-                    socket_with(address.address_family(), SocketType::STREAM, flags, None)
-                });
+                let socket = stream_socket(address.address_family());
                 let socket = Arc::new(socket.map_err(|errno| Error::os("socket", errno))?);
                 match connect(&socket, address) {
                     Ok(()) => (socket, true),

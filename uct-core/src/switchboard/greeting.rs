@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use zerocopy::little_endian::{U16, U64};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
 pub(super) const MAGIC: [u8; 6] = *b"UCTSWB";
 /// Covers the greeting and the engine's records.
@@ -64,7 +64,8 @@ pub(super) struct Greeting {
     transports: [u8; MAX_NAMES],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
 pub(super) enum Verdict {
     Welcome = 1,
     /// The callee's own call to the caller is the one to use.
@@ -81,20 +82,7 @@ pub(super) enum Verdict {
 
 impl Verdict {
     pub(super) fn decode(code: u64) -> Option<Self> {
-        use Verdict::*;
-        [
-            Welcome,
-            Crossed,
-            WrongSecret,
-            WrongVersion,
-            TooManyEndpoints,
-            TooManyFiles,
-            NoTransport,
-            NotInvited,
-            TooManyMessages,
-        ]
-        .into_iter()
-        .find(|&verdict| verdict as u64 == code)
+        Self::try_read_from_bytes(&[u8::try_from(code).ok()?]).ok()
     }
 }
 

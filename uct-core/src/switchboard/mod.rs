@@ -233,7 +233,10 @@ impl Switchboard {
             work += usize::from(!matches!(source, Source::Timer | Source::Device));
             let ep_at = |index: usize| Some(self.lines.get(index)?.as_ref()?.ep);
             match source {
-                Source::Timer => self.watch.wake_at(self.alarm.take().and(None)),
+                Source::Timer => {
+                    self.alarm = None;
+                    self.watch.wake_at(None);
+                }
                 Source::Device => notices.push(Notice::Device),
                 Source::Listener(index) => self.accept(endpoints, index, notices),
                 Source::Caller(index) => self.hear_caller(endpoints, index, notices),

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, SocketAddrAny, SocketAddrUnix};
 use siphasher::sip::SipHasher;
 use ucs::os::{PrivateFd, Process};
 
 use super::address::Address;
+use crate::network::bind::stream_socket;
 use crate::settings::SOCKET_DIR;
 use crate::{Error, Result, Settings, SetupError};
 
@@ -88,9 +89,7 @@ fn socket_path(directory: &Path, name: u64, ending: &str) -> PathBuf {
 }
 
 fn socket() -> Result<PrivateFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    PrivateFd::open(|| net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None))
-        .map_err(|errno| Error::os("socket", errno))
+    stream_socket(AddressFamily::UNIX).map_err(|errno| Error::os("socket", errno))
 }
 
 fn listen_at(address: &SocketAddrUnix) -> Result<PrivateFd> {

@@ -111,7 +111,7 @@ impl<I: Iface> Tagged<I> {
         source: impl Into<Local>,
     ) -> Result<Request<Local>, Refused> {
         let core = &mut self.engine().core;
-        let index = core.queue_local(Kind::SyncSend, ep, tag, Iov::new(source.into(), false)?)?;
+        let index = core.queue_local(Kind::SyncSend, ep, tag, source.into())?;
         Ok(Request::owning(core.requests.ticket(index)))
     }
 
@@ -194,7 +194,7 @@ impl<I: Iface> Tagged<I> {
         token: Token,
     ) -> Result<Posted, Refused> {
         let core = &mut self.engine().core;
-        let index = core.queue_local(Kind::SyncSend, ep, tag, Iov::new(source.into(), false)?)?;
+        let index = core.queue_local(Kind::SyncSend, ep, tag, source.into())?;
         Ok(core.report_send(index, token))
     }
 
@@ -271,11 +271,12 @@ impl Core {
         {
             return Ok(Ok(source));
         }
-        self.queue_local(Kind::Send, ep, tag, Iov::new(source, false)?).map(Err)
+        self.queue_local(Kind::Send, ep, tag, source).map(Err)
     }
 
     #[inline(never)]
-    fn queue_local(&mut self, kind: Kind, ep: Ep, tag: u64, source: Iov) -> Result<Index, Refused> {
+    fn queue_local(&mut self, kind: Kind, ep: Ep, tag: u64, source: Local) -> Result<Index, Refused> {
+        let source = Iov::new(source, false)?;
         match self.check_queue(ep).and_then(|()| self.open_request(kind)) {
             Ok(index) => {
                 self.requests[index].iov = source;

@@ -37,9 +37,7 @@ impl Posted {
 
     /// Puts a receive back in the place that it had.
     pub(super) fn restore(&mut self, requests: &mut Requests, index: Index) {
-        while let Some(fresh) = self.fresh.first() {
-            self.move_to_index(requests, fresh);
-        }
+        self.index_all(requests);
         let line = self.line_for(requests, index);
         requests.insert_by_age(line, index);
     }
@@ -66,6 +64,12 @@ impl Posted {
                 return Some(oldest);
             }
             self.move_to_index(requests, oldest);
+        }
+    }
+
+    fn index_all(&mut self, requests: &mut Requests) {
+        while let Some(fresh) = self.fresh.first() {
+            self.move_to_index(requests, fresh);
         }
     }
 
@@ -108,9 +112,7 @@ impl Posted {
 
     /// Takes all that name `ep`, oldest first.
     pub(super) fn take_all_from(&mut self, requests: &mut Requests, ep: Ep) -> Vec<Index> {
-        while let Some(fresh) = self.fresh.first() {
-            self.move_to_index(requests, fresh);
-        }
+        self.index_all(requests);
         let lines = self.lines.get(table_of(Some(ep))).into_iter().flat_map(HashMap::values);
         let mut named: Vec<_> = lines.flat_map(|&line| requests.members(line)).collect();
         named.sort_unstable_by_key(|&index| requests[index].stamp);

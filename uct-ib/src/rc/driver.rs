@@ -1,7 +1,6 @@
 //! The life of each endpoint, and of the iface's hold on the device.
 
 use std::collections::{BTreeSet, HashMap};
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -90,8 +89,7 @@ impl RcDriver {
 
     fn start(&mut self, switchboard: &mut Switchboard) -> Result<()> {
         self.receiver.start(&self.domain, self.max_work)?;
-        let mut fds = self.receiver.device.iter().flat_map(|device| [device.cq.as_fd(), device.pd.as_fd()]);
-        fds.try_for_each(|fd| switchboard.watch(fd))
+        self.receiver.fds().try_for_each(|fd| switchboard.watch(fd))
     }
 
     pub(super) fn suspend(&mut self, core: &mut Core) -> Result<()> {
@@ -106,8 +104,7 @@ impl RcDriver {
 
     fn release(&mut self, core: &mut Core) -> Result<()> {
         let (link, switchboard) = core.link_and_switchboard::<RcLink>();
-        let fds = self.receiver.device.iter().flat_map(|device| [device.cq.as_fd(), device.pd.as_fd()]);
-        fds.for_each(|fd| switchboard.unwatch(fd));
+        self.receiver.fds().for_each(|fd| switchboard.unwatch(fd));
         self.receiver.stop();
         link.slots.unpin();
         link.spare_windows.clear();

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::{HashMap, VecDeque};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use uct_core::transport::Host;
@@ -89,6 +90,11 @@ impl Receiver {
         let srq = domain.make_queue(|| Srq::new(&pd, self.max_slots))?;
         self.device = Some(Device { cq, srq, pd });
         self.repost()
+    }
+
+    /// Those that wake for completions and for events, unless it is suspended.
+    pub(super) fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.device.iter().flat_map(|device| [device.cq.as_fd(), device.pd.as_fd()])
     }
 
     /// Adds buffers for another peer, and returns its credits.

@@ -4,15 +4,8 @@ use uct_core::{AtomicOp, Error, Rights, Tx};
 
 use super::contents;
 use crate::node::{Memory, Way};
+use crate::subject::edited;
 use crate::{Test, pattern};
-
-/// `key` with another byte `at`, and the checksum that goes with that.
-fn edited(key: &[u8], at: usize, byte: u8) -> Vec<u8> {
-    let mut bytes = key[..key.len() - 4].to_vec();
-    bytes[at] = byte;
-    let sum = bytes.iter().fold(0x811c_9dc5_u32, |sum, &it| (sum ^ u32::from(it)).wrapping_mul(0x0100_0193));
-    [bytes, sum.to_le_bytes().to_vec()].concat()
-}
 
 pub(super) fn an_edited_key_gains_no_length_or_rights(t: &Test) {
     const LEN: usize = 64;
