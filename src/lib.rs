@@ -53,6 +53,7 @@
 //! # Tagged messages
 //!
 //! The module [`tag`] has messages of any length, matched as in MPI. They share a worker with everything else.
+//! The module [`raw`] has the same requests on raw pointers, for bindings to C.
 //!
 //! # Memory
 //!
@@ -92,10 +93,11 @@ pub use discovery::{
 pub use ucs;
 pub use uct_core::transport::{InFlight, Piece};
 pub use uct_core::{
-    Atomic, AtomicOp, Attributes, Buffer, Choice, Completion, Device, Domain, Done, Ep, Error, Event,
-    Features, HasSender, Iface, IfaceExt, Kept, Limit, Local, Malformed, Message, Outcome, Packer, Payload,
-    Posted, RESERVED_TOKEN, Reason, Refused, Region, Request, Result, Retired, Returned, Rights, Rkey, Scope,
-    Sender, Settings, SetupError, Span, Status, Ticket, Token, Transport, Tx, iface, transport,
+    Atomic, AtomicOp, Attributes, Backoff, Buffer, Choice, Completion, Device, Domain, Done, Ep, Error,
+    Event, Features, HasSender, Iface, IfaceExt, Kept, Limit, Local, Malformed, Message, Outcome, Packer,
+    Payload, PeerId, Posted, RESERVED_TOKEN, Reason, Refused, Region, Request, Result, Retired, Returned,
+    Rights, Rkey, Scope, Sender, Settings, SetupError, Span, Status, Ticket, Token, Transport, Tx, iface,
+    raw, transport,
 };
 pub use worker::{AnyIface, Worker};
 

@@ -1,5 +1,7 @@
 //! Atomic operations on a word of a region.
 
+use std::cmp::{max_by_key, min_by_key};
+
 use ucs::racy::RacyMut;
 
 use crate::{Error, Result};
@@ -26,6 +28,22 @@ pub enum AtomicOp<T> {
         /// The value that it then gets.
         new: T,
     },
+    /// Wrapping multiplication.
+    Mul(T),
+    /// Keep the lesser.
+    Min(T),
+    /// Keep the greater.
+    Max(T),
+    /// Keep the lesser, with both read as signed numbers.
+    SignedMin(T),
+    /// Keep the greater, with both read as signed numbers.
+    SignedMax(T),
+    /// Store 1 if neither is zero, and else 0.
+    LogicalAnd(T),
+    /// Store 0 if both are zero, and else 1.
+    LogicalOr(T),
+    /// Store 1 if exactly one is zero, and else 0.
+    LogicalXor(T),
 }
 
 /// An [`AtomicOp`] with its width. Calls take `impl Into<Atomic>`, so write `AtomicOp::Add(1_u64)`.
@@ -65,6 +83,18 @@ impl Atomic {
                     AtomicOp::Xor(value) => word.update(|old| old ^ value),
                     AtomicOp::Swap(value) => word.update(|_| value),
                     AtomicOp::CompareSwap { expected, new } => word.compare_swap(expected, new),
+                    AtomicOp::Mul(value) => word.update(|old| old.wrapping_mul(value)),
+                    AtomicOp::Min(value) => word.update(|old| old.min(value)),
+                    AtomicOp::Max(value) => word.update(|old| old.max(value)),
+                    AtomicOp::SignedMin(value) => {
+                        word.update(|old| min_by_key(old, value, |it| it.cast_signed()))
+                    }
+                    AtomicOp::SignedMax(value) => {
+                        word.update(|old| max_by_key(old, value, |it| it.cast_signed()))
+                    }
+                    AtomicOp::LogicalAnd(value) => word.update(|old| (old != 0 && value != 0).into()),
+                    AtomicOp::LogicalOr(value) => word.update(|old| (old != 0 || value != 0).into()),
+                    AtomicOp::LogicalXor(value) => word.update(|old| ((old != 0) != (value != 0)).into()),
                 }
             }};
         }

@@ -27,6 +27,12 @@ pub enum Error {
         /// The most that the call takes.
         limit: usize,
     },
+    /// A [truncating](crate::tag::Filter::truncating) receive that was given up had cut this message short.
+    #[error("an earlier receive has truncated the message to {kept} bytes")]
+    Truncated {
+        /// The bytes that are left of it, which the sink now holds.
+        kept: usize,
+    },
     /// The access does not lie inside the region or buffer.
     #[error("the access ends at byte {end}, past the limit of {limit} bytes")]
     OutOfBounds {

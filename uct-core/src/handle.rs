@@ -1,6 +1,10 @@
 //! The `Copy` ids that name endpoints and imported keys.
 
+use std::fmt;
+
+use crate::switchboard::address::Address;
 use crate::transport::Id;
+use crate::{Error, Result};
 
 /// An endpoint: a reliable, ordered, two-way connection to one peer iface.
 ///
@@ -18,6 +22,36 @@ impl Ep {
     #[inline(always)]
     pub fn index(self) -> usize {
         self.0.index()
+    }
+}
+
+/// Names an iface, for as long as that lives and whatever endpoints there are to it. It is no secret.
+///
+/// ```
+/// use uct_core::{Iface, Loopback, PeerId, Settings, Transport, Tx};
+///
+/// let mut iface = Loopback::open(None, &Settings::default())?;
+/// let address = iface.short_address();
+/// let ep = iface.connect(&address)?;
+/// assert_eq!(iface.peer_id(ep), Some(PeerId::of(&address)?));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PeerId(pub(crate) u64);
+
+impl PeerId {
+    /// That of the iface which has this address.
+    ///
+    /// # Errors
+    /// [`Error::BadAddress`].
+    pub fn of(address: &[u8]) -> Result<Self> {
+        Address::parse(address).map(|address| address.peer_id()).map_err(Error::BadAddress)
+    }
+}
+
+impl fmt::Display for PeerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
     }
 }
 

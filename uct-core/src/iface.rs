@@ -9,8 +9,8 @@ use ucs::settings::Entry;
 
 use crate::transport::{Core, Engine, Setup};
 use crate::{
-    Atomic, Attributes, Domain, Ep, Error, Event, Local, Packer, Payload, Posted, Refused, Result, Rkey,
-    Sender, Settings, SetupError, Status, Token,
+    Atomic, Attributes, Domain, Ep, Error, Event, Local, Packer, Payload, PeerId, Posted, Refused, Result,
+    Rkey, Sender, Settings, SetupError, Status, Token,
 };
 
 /// All that may be done to an iface at any time, inside a handler too. No call blocks or runs a handler.
@@ -48,6 +48,11 @@ pub trait Tx {
     /// Those of the transport that carries `ep`, for an iface that has several.
     fn attributes_of(&self, ep: Ep) -> &Attributes {
         self.core().attributes_of(ep)
+    }
+
+    /// The iface at the other end of `ep`, unless that endpoint has ended.
+    fn peer_id(&self, ep: Ep) -> Option<PeerId> {
+        self.core().switchboard.peer_id(ep)
     }
 
     /// The memory domain, whose memory this iface moves fastest.

@@ -158,7 +158,7 @@ impl Core {
         self.update(ep, |endpoint| endpoint.in_link.note_started());
     }
 
-    fn enqueue(&mut self, ep: Ep, op: Op) {
+    pub(crate) fn enqueue(&mut self, ep: Ep, op: Op) {
         if let Some(endpoint) = self.endpoints.get_mut(ep) {
             endpoint.pending.push_back(op);
         }

@@ -30,7 +30,7 @@ impl Core {
         if kind == wire::PUT_PART {
             // If this fails, so does the put's last record, which is answered.
             if let Ok(block) = self.region(region, Rights::Write)
-                && let Ok(place) = block.writable(offset.saturating_add(done as u64), len)
+                && let Ok(place) = block.writable(block.own_offset(offset).saturating_add(done as u64), len)
             {
                 fill(place);
             }

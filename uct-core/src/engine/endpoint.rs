@@ -48,7 +48,7 @@ bitflags::bitflags! {
 }
 
 /// An operation of ours that the peer answers.
-pub(super) enum Op {
+pub(crate) enum Op {
     /// `offset` moves on as pieces are sent.
     Put {
         token: Token,
@@ -80,7 +80,7 @@ pub(super) enum Op {
 
 /// Who wants to know that the peer has acted on all that was sent.
 #[derive(Clone, Copy)]
-pub(super) enum Waiter {
+pub(crate) enum Waiter {
     Flush(Token),
     /// An index into `Core::flushes`.
     FlushAll(usize),
@@ -140,8 +140,8 @@ pub(crate) struct Endpoint {
     pub(crate) is_known: bool,
     pub(crate) due: Due,
     pub(crate) peer_process: u64,
-    /// The first `sent` of them have left.
-    pub(super) pending: VecDeque<Op>,
+    /// The first `sent` of them have left, which are at most [`MAX_PENDING`].
+    pub(crate) pending: VecDeque<Op>,
     pub(crate) sent: usize,
     pub(crate) in_link: InLink,
     pub(super) owed: VecDeque<Owed>,
@@ -314,7 +314,9 @@ impl Endpoint {
     }
 
     pub(super) fn has_unsent(&self) -> bool {
-        self.is_established && (!self.owed.is_empty() || self.sent < self.pending.len() || self.owes_close())
+        let has_request =
+            if self.sent < self.pending.len() { self.sent < MAX_PENDING } else { self.owes_close() };
+        self.is_established && (has_request || !self.owed.is_empty())
     }
 
     pub(crate) fn has_closed(&self) -> bool {

@@ -46,15 +46,15 @@ impl Core {
             Ok(block) if block.watch(&self.leases.retired) => block,
             _ => return Owed::Reply(Answer::Failed(Error::RegionGone)),
         };
-        let len = block.memory().bytes().len() as u64;
+        let len = block.served_from.unwrap_or(0).saturating_add(block.memory().bytes().len() as u64);
         let terms = Terms { len, rights: block.rights(), is_borrowed: block.is_borrowed() };
         Owed::Lent(self.grant(ep, region, block), terms)
     }
 
     fn grant(&mut self, ep: Ep, region: u64, block: Arc<Block>) -> Answer {
         let Some(endpoint) = self.endpoints.get_mut(ep) else { return Answer::Done(0) };
-        let is_full = endpoint.leased.len() >= self.max_imports;
-        match if is_full { Ok(None) } else { self.lanes[endpoint.lane].link.grant(ep, &block) } {
+        let is_served = block.served_from.is_some() || endpoint.leased.len() >= self.max_imports;
+        match if is_served { Ok(None) } else { self.lanes[endpoint.lane].link.grant(ep, &block) } {
             Ok(Some(grant)) => {
                 let lease = self.leases.by_region.entry(region);
                 let lease = lease.or_insert_with(|| Lease { block, grants: HashMap::new() });

@@ -122,6 +122,7 @@ impl Drop for Engine {
         }
         // Memory that peers can still reach must not be freed.
         let abort = AbortOnUnwind;
+        self.recall_raw_sinks();
         if !std::thread::panicking() {
             self.linger();
         }

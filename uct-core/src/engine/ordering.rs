@@ -45,7 +45,7 @@ impl Endpoint {
         }
     }
 
-    pub(super) fn sync(&mut self, waiter: Waiter) {
+    pub(crate) fn sync(&mut self, waiter: Waiter) {
         self.pending.push_back(Op::Sync(waiter));
         self.unsynced = false;
         if self.gate.contains(Gate::FENCED_DIRECT) {

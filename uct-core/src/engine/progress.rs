@@ -60,7 +60,10 @@ impl Engine {
 
     /// As [`arm_for_work`](Self::arm_for_work), for a caller who takes the events that wait.
     pub(crate) fn arm_for_events(&mut self) -> bool {
-        (self.core.deferred.is_empty() || !self.core.process.is_current()) && self.arm_for_work()
+        let has_none = |core: &Core| core.deferred.is_empty() && !core.requests.has_finished();
+        // Arming can finish a request.
+        !self.core.process.is_current()
+            || (has_none(&self.core) && self.arm_for_work() && has_none(&self.core))
     }
 
     /// Whether there is nothing to do until the fd wakes.
@@ -133,7 +136,9 @@ impl Host<'_> {
             Ok(id) if self.core.endpoints.get(ep).is_some_and(|it| record.len() <= it.max_message) => {
                 self.emit(Event::Message(Message { ep, id, payload: self.keeper.payload(record) }));
             }
-            _ if kind == wire::EAGER => return self.core.receive_eager(ep, record) & has_time,
+            _ if kind == wire::EAGER || kind == wire::LABELLED => {
+                return self.core.receive_eager(ep, kind, record) & has_time;
+            }
             _ => self.reborrow().control(ep, kind, record),
         }
         has_time

@@ -6,7 +6,7 @@ use super::Core;
 use super::endpoint::{Endpoint, Op, Owed};
 use super::wire::{self, Answer};
 use crate::packer::pack_into;
-use crate::transport::{InFlight, Link};
+use crate::transport::{InFlight, Link, MAX_PENDING};
 use crate::{Ep, Error, Result};
 
 /// Rounds in one call, so that a long transfer to a fast peer does not keep the thread to itself.
@@ -48,9 +48,9 @@ impl Endpoint {
             self.unanswered -= 1;
         }
         match self.pending.get_mut(self.sent) {
-            Some(op) => self.sent += usize::from(out.request(op)?),
+            Some(op) if self.sent < MAX_PENDING => self.sent += usize::from(out.request(op)?),
             None if owes_close => self.closing.sent = out.words(wire::CLOSE, &[])?,
-            None => {}
+            _ => {}
         }
         Ok(())
     }

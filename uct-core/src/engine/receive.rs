@@ -40,8 +40,9 @@ impl Core {
             wire::PUT | wire::PUT_PART | wire::PUT_LAST => {
                 let ([region, offset], bytes) = wire::parse(record)?;
                 let block = self.region(region, Rights::Write);
-                let result =
-                    block.and_then(|block| Ok(block.writable(offset, bytes.len())?.copy_from(bytes) as u64));
+                let result = block.and_then(|block| {
+                    Ok(block.writable(block.own_offset(offset), bytes.len())?.copy_from(bytes) as u64)
+                });
                 match kind {
                     wire::PUT => self.keep_failure(ep, result),
                     wire::PUT_LAST => self.answer(ep, Owed::Reply(result.into())),
@@ -52,7 +53,9 @@ impl Core {
                 let ([region, offset, operation, value, expected], _) = wire::parse(record)?;
                 let atomic = wire::decode_atomic(operation, value, expected)?;
                 let block = self.region(region, Rights::ReadWrite);
-                let result = block.and_then(|block| atomic.apply(block.writable(offset, atomic.width())?));
+                let result = block.and_then(|block| {
+                    atomic.apply(block.writable(block.own_offset(offset), atomic.width())?)
+                });
                 if kind == wire::FETCH {
                     self.answer(ep, Owed::Reply(result.into()))
                 } else {
@@ -63,6 +66,7 @@ impl Core {
                 let ([region, offset, len], _) = wire::parse(record)?;
                 let len = usize::try_from(len).unwrap_or(usize::MAX);
                 let data = self.region(region, Rights::Read).and_then(|block| {
+                    let offset = block.own_offset(offset);
                     block.readable(offset, len)?;
                     Ok(Owed::Data { block, offset, len })
                 });

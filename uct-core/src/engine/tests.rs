@@ -225,7 +225,9 @@ fn failures_and_atomic_operations_have_the_codes_of_its_fixtures() {
         assert!(matches!(Answer::decode(words), Ok(Answer::Failed(read)) if read == error), "{name}");
         assert_eq!(Answer::Failed(error).encode(), words);
     }
-    let operations = [AtomicOp::Add, AtomicOp::And, AtomicOp::Or, AtomicOp::Xor, AtomicOp::Swap];
+    use AtomicOp::*;
+    let operations =
+        [Add, And, Or, Xor, Swap, Mul, Min, Max, SignedMin, SignedMax, LogicalAnd, LogicalOr, LogicalXor];
     for (code, atomic) in ENGINE.words("operations").into_iter().zip(operations.map(|op| Atomic::U64(op(3))))
     {
         assert_eq!(wire::decode_atomic(code, 3, 0), Ok(atomic));

@@ -32,6 +32,26 @@ pub(crate) struct Contention {
 }
 
 impl Contention {
+    /// Yields if others want the CPU, or it is time to ask again. Returns the time afterwards.
+    fn yield_if_due(&mut self, idle: &mut Idle, now: Instant) -> Instant {
+        let (_, yielded) = idle.times.get_or_insert((now, now));
+        if self.yields_left == 0 && now - *yielded < YIELD_EVERY {
+            // The next pause is another run of spins away.
+            idle.rounds = TIGHT_SPINS;
+            return now;
+        }
+        std::thread::yield_now();
+        *yielded = Instant::now();
+        self.count_yield();
+        self.hogged_until = (*yielded - now >= HOGGED).then(|| *yielded + HOGGED_FOR);
+        *yielded
+    }
+
+    #[inline(always)]
+    fn should_pause(&self, idle: &Idle) -> bool {
+        idle.rounds > 0 && (idle.rounds >= SPINS || self.yields_left > 0)
+    }
+
     fn count_yield(&mut self) {
         let had_many = self.yields_left > 0;
         self.yields_left = self.yields_left.saturating_sub(1);
@@ -47,7 +67,7 @@ impl Contention {
 }
 
 /// The rounds of one wait that have found nothing to do.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Idle {
     rounds: u32,
     /// Since when, and when it last yielded.
@@ -62,6 +82,45 @@ impl Idle {
             0 => self.rounds = self.rounds.saturating_add(1),
             _ => *self = Self::default(),
         }
+    }
+}
+
+/// Keeps a loop that polls, and cannot sleep, from starving the other processes on its CPU.
+///
+/// ```
+/// use uct_core::{Backoff, Iface, Loopback, Settings, Transport};
+///
+/// let (mut iface, mut backoff) = (Loopback::open(None, &Settings::default())?, Backoff::new());
+/// for _ in 0..1000 {
+///     backoff.after(iface.progress(|_, _| {}));
+/// }
+/// # Ok::<(), uct_core::SetupError>(())
+/// ```
+#[derive(Debug, Default)]
+pub struct Backoff {
+    idle: Idle,
+    contention: Contention,
+}
+
+impl Backoff {
+    /// One that has seen no round yet.
+    pub const fn new() -> Self {
+        let contention = Contention { yields_left: 0, preemptions: 0, hogged_until: None };
+        Self { idle: Idle { rounds: 0, times: None }, contention }
+    }
+
+    /// Counts a round that has done this much `work`. After an idle one it yields if others want the CPU, as the blocking calls do.
+    #[inline(always)]
+    pub fn after(&mut self, work: usize) {
+        self.idle.count(work);
+        if self.contention.should_pause(&self.idle) {
+            self.pause();
+        }
+    }
+
+    #[cold]
+    fn pause(&mut self) {
+        self.contention.yield_if_due(&mut self.idle, Instant::now());
     }
 }
 
@@ -111,20 +170,17 @@ impl Engine {
     /// It comes before a round, so that the caller has looked at the result of the last.
     #[inline(always)]
     pub(crate) fn pause_if_idle(&mut self, idle: &mut Idle, deadline: Option<Instant>) {
-        if idle.rounds > 0 {
-            if idle.rounds >= SPINS || self.contention.yields_left > 0 {
-                self.pause(idle, deadline);
-            } else if idle.rounds >= TIGHT_SPINS {
-                std::hint::spin_loop();
-            }
+        if self.contention.should_pause(idle) {
+            self.pause(idle, deadline);
+        } else if idle.rounds >= TIGHT_SPINS {
+            std::hint::spin_loop();
         }
     }
 
     #[cold]
     fn pause(&mut self, idle: &mut Idle, deadline: Option<Instant>) {
         let (now, contention) = (Instant::now(), &mut self.contention);
-        let (since, yielded) = idle.times.get_or_insert((now, now));
-        let waited = now - *since;
+        let waited = now - idle.times.get_or_insert((now, now)).0;
         contention.hogged_until.take_if(|until| *until <= now);
         if waited >= SLEEP_AFTER || contention.hogged_until.is_some() {
             let left = deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(now));
@@ -132,16 +188,8 @@ impl Engine {
                 // A failure to sleep only makes the wait spin.
                 let _ = self.sleep(Some(waited.clamp(10 * SLEEP_AFTER, LONGEST_SLEEP).min(left)));
             }
-        } else if contention.yields_left > 0 || now - *yielded >= YIELD_EVERY {
-            std::thread::yield_now();
-            *yielded = Instant::now();
-            let took = *yielded - now;
-            contention.count_yield();
-            contention.hogged_until = (took >= HOGGED).then(|| *yielded + HOGGED_FOR);
-            self.core.switchboard.pace.now = *yielded;
         } else {
-            // The next pause is another run of spins away.
-            idle.rounds = TIGHT_SPINS;
+            self.core.switchboard.pace.now = contention.yield_if_due(idle, now);
         }
     }
 }

@@ -40,7 +40,8 @@ pub(crate) const ACCEPTED: u16 = 269;
 
 /// Tag; a tagged message.
 pub(crate) const EAGER: u16 = 270;
-/// A tagged message whose bytes are still with its sender: id, tag, length, 1 if they are granted, and that grant.
+/// A tagged message whose bytes are still with its sender: id, tag, length, twice its label plus 1 if they are
+/// granted, and that grant.
 /// All records from here to `CREDIT` but `TAG_DATA` have six words, and the id is the sender's.
 pub(crate) const OFFER: u16 = 271;
 /// Id, the start and the end of the range that the sender is to move, and 0 for a stream and then 1 if that is to
@@ -56,6 +57,8 @@ pub(crate) const DONE: u16 = 275;
 pub(crate) const WITHDRAW: u16 = 276;
 /// The bytes of tagged messages that may be sent beyond those allowed so far.
 pub(crate) const CREDIT: u16 = 277;
+/// Tag, [label](crate::tag::Label); a tagged message that has a context or data.
+pub(crate) const LABELLED: u16 = 278;
 
 /// The bytes that `words` take.
 pub(crate) const fn len(words: &[u64]) -> usize {
@@ -162,7 +165,7 @@ impl From<Result<u64>> for Answer {
     }
 }
 
-pub(super) fn encode_atomic(region: u64, offset: u64, atomic: Atomic) -> [u64; 5] {
+pub(crate) fn encode_atomic(region: u64, offset: u64, atomic: Atomic) -> [u64; 5] {
     fn parts<T: Into<u64>>(op: AtomicOp<T>) -> [u64; 3] {
         match op {
             AtomicOp::Add(value) => [0, value.into(), 0],
@@ -171,6 +174,14 @@ pub(super) fn encode_atomic(region: u64, offset: u64, atomic: Atomic) -> [u64; 5
             AtomicOp::Xor(value) => [3, value.into(), 0],
             AtomicOp::Swap(value) => [4, value.into(), 0],
             AtomicOp::CompareSwap { expected, new } => [5, new.into(), expected.into()],
+            AtomicOp::Mul(value) => [6, value.into(), 0],
+            AtomicOp::Min(value) => [7, value.into(), 0],
+            AtomicOp::Max(value) => [8, value.into(), 0],
+            AtomicOp::SignedMin(value) => [9, value.into(), 0],
+            AtomicOp::SignedMax(value) => [10, value.into(), 0],
+            AtomicOp::LogicalAnd(value) => [11, value.into(), 0],
+            AtomicOp::LogicalOr(value) => [12, value.into(), 0],
+            AtomicOp::LogicalXor(value) => [13, value.into(), 0],
         }
     }
     let [code, value, expected] = match atomic {
@@ -189,6 +200,14 @@ pub(super) fn decode_atomic(operation: u64, value: u64, expected: u64) -> Result
             3 => AtomicOp::Xor(value),
             4 => AtomicOp::Swap(value),
             5 => AtomicOp::CompareSwap { expected, new: value },
+            6 => AtomicOp::Mul(value),
+            7 => AtomicOp::Min(value),
+            8 => AtomicOp::Max(value),
+            9 => AtomicOp::SignedMin(value),
+            10 => AtomicOp::SignedMax(value),
+            11 => AtomicOp::LogicalAnd(value),
+            12 => AtomicOp::LogicalOr(value),
+            13 => AtomicOp::LogicalXor(value),
             _ => return None,
         })
     }

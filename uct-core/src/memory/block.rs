@@ -57,6 +57,8 @@ pub struct Block {
     pub(super) rights: Rights,
     pub(super) process: Process,
     pub(super) borrowed: bool,
+    /// If only this process's own `progress` may touch it for peers: the offset by which those name its first byte.
+    pub(crate) served_from: Option<u64>,
     /// The scope that has lent it as a span, or zero.
     pub(crate) scope: u64,
     pub(super) retired: AtomicBool,
@@ -78,6 +80,7 @@ impl Block {
             rights,
             process: Process::current(),
             borrowed,
+            served_from: None,
             scope: 0,
             retired: AtomicBool::new(false),
             has_gone_back: AtomicBool::new(false),
@@ -122,6 +125,11 @@ impl Block {
 
     pub(crate) fn untaken_failure(&self) -> Option<Error> {
         self.failure.get().copied().filter(|_| self.untaken_failures.load(Relaxed) > 0)
+    }
+
+    /// Where a peer's `offset` lies in it. One before its start comes out beyond any end.
+    pub(crate) fn own_offset(&self, offset: u64) -> u64 {
+        offset.checked_sub(self.served_from.unwrap_or(0)).unwrap_or(u64::MAX)
     }
 
     pub(super) fn key(&self) -> Vec<u8> {

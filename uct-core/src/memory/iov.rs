@@ -46,6 +46,29 @@ impl Iov {
         (self.bytes, self.is_writable) = (bytes, is_writable);
     }
 
+    /// The same, for any number of ranges, whose lengths add up to no more than `isize::MAX`.
+    ///
+    /// # Safety
+    /// The same, for each.
+    #[inline(always)]
+    pub(crate) unsafe fn borrow_all(&mut self, ranges: &[NonNull<[u8]>], is_writable: bool) {
+        match *ranges {
+            // SAFETY: the caller vouches for it.
+            [bytes] => unsafe { self.borrow(bytes, is_writable) },
+            _ => *self = Self::of_ranges(ranges, is_writable),
+        }
+    }
+
+    fn of_ranges(ranges: &[NonNull<[u8]>], is_writable: bool) -> Self {
+        let (mut list, mut len) = (Vec::new(), 0);
+        for &range in ranges.iter().filter(|range| !range.is_empty()) {
+            list.push((len, range));
+            len += range.len();
+        }
+        let bytes = NonNull::slice_from_raw_parts(list.first().map_or(NOTHING, |run| run.1).cast(), len);
+        Self { bytes, is_writable, list: (list.len() > 1).then(|| list.into()), owner: None }
+    }
+
     /// Checks that `local` can be read, and written if `is_writable`.
     #[inline(always)]
     pub(crate) fn new(local: Local, is_writable: bool) -> Result<Self, Refused> {
@@ -57,22 +80,23 @@ impl Iov {
 
     fn of_spans(spans: Local, is_writable: bool) -> Result<Self, Refused> {
         let mut flight = InFlight::new(spans, is_writable, usize::MAX)?;
-        let (mut iov, mut list) = (Self { is_writable, ..Self::default() }, Vec::new());
+        // One range takes no allocation.
+        let (mut first, mut all) = (NOTHING, Vec::new());
         let listed = flight.pieces(|piece| {
-            let offset = iov.len();
-            if offset > 0 {
-                list.extend(list.is_empty().then_some((0, iov.bytes)));
-                list.push((offset, piece.bytes));
+            if first.is_empty() {
+                first = piece.bytes;
+            } else {
+                all.extend(all.is_empty().then_some(first).into_iter().chain([piece.bytes]));
             }
-            iov.bytes = NonNull::slice_from_raw_parts(piece.bytes.cast(), offset + piece.bytes.len());
             Ok(())
         });
+        let iov = if all.is_empty() {
+            Self { bytes: first, is_writable, ..Self::default() }
+        } else {
+            Self::of_ranges(&all, is_writable)
+        };
         match listed {
-            Ok(()) => Ok(Self {
-                owner: Some(flight.into_pinned()),
-                list: (!list.is_empty()).then(|| list.into()),
-                ..iov
-            }),
+            Ok(()) => Ok(Self { owner: Some(flight.into_pinned()), ..iov }),
             Err(error) => Err(flight.refuse(error)),
         }
     }
@@ -191,12 +215,11 @@ impl Iov {
         self.owner.take()
     }
 
-    /// Empties one that has no owner.
+    /// Empties it, and drops any owner.
     #[inline(always)]
     pub(crate) fn forget_slice(&mut self) {
         self.bytes = NOTHING;
-        // A completion that bore a reserved token may have left it one after all.
-        if self.owner.is_some() {
+        if self.owner.is_some() || self.list.is_some() {
             *self = Self::default();
         }
     }

@@ -83,7 +83,22 @@ impl Region {
         Self::publish(unsafe { Block::borrowing(bytes, writable, rights) })
     }
 
-    /// The same, but no key names it.
+    /// The same, for a region that can be taken back without waiting for any peer. Peers are given no way to it but the
+    /// queue, so it is touched only inside calls on this process's ifaces. They name its first byte by the offset `origin`.
+    ///
+    /// # Safety
+    /// The same, but only until the region is dropped, if no iface that has served it is in a call at that moment and no
+    /// span of it is in use.
+    #[allow(unsafe_code)]
+    #[doc(alias = "fi_mr_reg")]
+    pub unsafe fn from_raw_served(bytes: NonNull<[u8]>, writable: bool, rights: Rights, origin: u64) -> Self {
+        // SAFETY: the caller vouches for the same, and an iface looks whether the region is retired before each access.
+        let mut block = unsafe { Block::borrowing(bytes, writable, rights) };
+        block.served_from = Some(origin);
+        Self::publish(block)
+    }
+
+    /// As [`from_raw`](Self::from_raw), but no key names it.
     ///
     /// # Safety
     /// The same.
@@ -126,6 +141,11 @@ impl Region {
     #[doc(alias = "uct_md_mkey_pack")]
     pub fn key(&self) -> Vec<u8> {
         self.0.key()
+    }
+
+    /// Its key in 64 bits, for the [raw](crate::raw::Remote) calls. It is as secret as the key, and zero without any rights.
+    pub fn id(&self) -> u64 {
+        self.0.id
     }
 
     /// Fills `sink` from the bytes at `offset`.

@@ -19,6 +19,17 @@ impl Core {
     pub(crate) fn report_finished(&mut self, index: Index) {
         match self.requests[index].notify {
             Notify::Event(_) => self.deferred.push_request(index),
+            Notify::Queue => self.requests.push_finished(index),
+            _ => self.report_other(index),
+        }
+    }
+
+    #[inline(never)]
+    fn report_other(&mut self, index: Index) {
+        match self.requests[index].notify {
+            Notify::Departure { confirms } => self.see_off(index, confirms),
+            Notify::Whole if self.has_untaken_parts(index) => {}
+            Notify::Whole | Notify::Part { .. } => self.requests.push_finished(index),
             _ => self.dispose(index),
         }
     }

@@ -147,7 +147,7 @@ impl<M: Returned<Held = ()>, T: Outcome> Request<M, T> {
         Self(State::Pending(ticket, ()))
     }
 
-    /// Gives it up, with its memory, and loses no message unless it was [truncating](crate::tag::Filter::truncating) that.
+    /// Gives it up, with its memory, and loses no message.
     ///
     /// A receive leaves its message for the next one; until that has arrived whole, the later messages of the same
     /// peer wait. A send that has not begun is dropped, and any other operation runs to its end. What a flush finds,

@@ -12,7 +12,7 @@ use std::time::Instant;
 use super::{AbortOnUnwind, Entry, Index, Kind, Notify, Request, Returned, Stage, Ticket};
 use crate::engine::Handler;
 use crate::memory::Block;
-use crate::tag::{Envelope, Filter};
+use crate::tag::{Envelope, Filter, Header};
 use crate::transport::{Core, Engine, InlineLane};
 use crate::{Domain, Ep, Error, Iface, Region, Result, Retired, Rights, SetupError, Span};
 
@@ -131,7 +131,7 @@ impl<'env> Scope<'env> {
         bytes: &'env [u8],
     ) -> Result<Request<&'env [u8]>> {
         let core = &mut iface.engine().core;
-        if core.try_eager::<I::Lane>(ep, tag, bytes.into()) {
+        if core.try_eager::<I::Lane>(ep, Header::new(tag), bytes.into()) {
             return Ok(Request::sent(bytes, (), ep));
         }
         self.queue_send(core, Kind::Send, ep, tag, bytes)
@@ -150,7 +150,7 @@ impl<'env> Scope<'env> {
         bytes: &'env mut [u8],
     ) -> Result<Request<&'env mut [u8]>> {
         let core = &mut iface.engine().core;
-        if core.try_eager::<I::Lane>(ep, tag, (&*bytes).into()) {
+        if core.try_eager::<I::Lane>(ep, Header::new(tag), (&*bytes).into()) {
             return Ok(Request::sent(bytes, (), ep));
         }
         self.queue_send(core, Kind::Send, ep, tag, bytes)
@@ -233,7 +233,7 @@ impl<'env> Scope<'env> {
         self.count_slice(core);
         let (ticket, entry) = core.requests.open_entry(kind);
         self.equip(entry, bytes);
-        core.queue_send(ticket.index, ep, tag);
+        core.queue_send(ticket.index, ep, Header::new(tag));
         Ok(ticket)
     }
 
@@ -383,7 +383,7 @@ impl Engine {
         let (abort, (ticket, entry)) = (AbortOnUnwind, self.core.requests.open_entry(kind));
         // SAFETY: the bytes are borrowed until `finish_call` has returned, and a send only reads them.
         unsafe { entry.borrow_for_call(bytes.into(), deadline) };
-        self.core.queue_send(ticket.index, ep, tag);
+        self.core.queue_send(ticket.index, ep, Header::new(tag));
         self.finish_call::<L>(ticket, deadline, abort).map(|_| _ = self.push_out(ep, deadline))
     }
 

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use crate::memory::Iov;
 use crate::settings::TAG_MAX_POSTED;
-use crate::tag::{self, Envelope, Filter, Received, Sent};
+use crate::tag::{self, Envelope, Filter, Header, Received, Sent};
 use crate::{Ep, Error, Limit, Local, RESERVED_TOKEN, Result, Settings, Token};
 
 static REQUESTS: Limit =
@@ -27,6 +27,12 @@ pub struct Ticket {
 impl Ticket {
     /// That of a request which finished at once.
     pub(super) const DONE: Self = Self { index: NONE, stamp: 0 };
+
+    /// A small number that no other request of the iface has at the same time, to index per-request state with.
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +41,8 @@ pub(crate) enum Kind {
     /// It finishes only after a receive has taken the message.
     SyncSend,
     Receive,
+    /// A receive of many messages, each of which gets a part of its memory and a request of its own.
+    Multi,
     /// A receive that is given its memory when it has found its message.
     Allocate,
     Probe,
@@ -66,6 +74,19 @@ pub(crate) enum Notify {
     /// Whoever has its ticket.
     Holder,
     Event(Token),
+    /// Whoever takes it from [`Requests::finished`].
+    Queue,
+    /// The same, for a send that must first leave this process, and if `confirms` reach its peer.
+    Departure {
+        confirms: bool,
+    },
+    /// The same, for a [multi-receive](Kind::Multi), once its parts have been taken.
+    Whole,
+    /// The same, for one of those parts.
+    Part {
+        whole: Index,
+        offset: usize,
+    },
     /// Its holder has given it up.
     Nobody,
     /// The same, for a receive whose message is still arriving. The later messages of that peer wait for it.
@@ -132,6 +153,11 @@ impl Entry {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn is_received(&self) -> bool {
+        self.kind == Kind::Receive && self.failure.is_none()
+    }
+
     pub(crate) fn is_send(&self) -> bool {
         matches!(self.kind, Kind::Send | Kind::SyncSend)
     }
@@ -183,6 +209,8 @@ pub(crate) struct Requests {
     max: usize,
     last_stamp: u64,
     pub(super) lending: super::Lending,
+    /// The [raw](crate::raw) requests that are done.
+    finished: List,
 }
 
 impl Requests {
@@ -195,6 +223,7 @@ impl Requests {
             // So that a ticket of another table finds nothing.
             last_stamp: ucs::os::random_id() >> 1,
             lending: super::Lending::default(),
+            finished: List::default(),
         }
     }
 
@@ -262,7 +291,7 @@ impl Requests {
             next: NONE,
             iov: Iov::default(),
             filter: Filter::ANY,
-            envelope: Envelope { from: Ep::NONE, tag: 0, len: 0 },
+            envelope: Envelope::new(Ep::NONE, Header::new(0), 0),
             value: 0,
             transfer: 0,
             failure: None,
@@ -281,7 +310,7 @@ impl Requests {
         owned
     }
 
-    /// The same, for one that has only ever had a slice or no memory.
+    /// The same, for one whose memory is not to be handed back.
     #[inline(always)]
     pub(crate) fn close_unowned(&mut self, index: Index) {
         let entry = self.vacate(index);
@@ -353,6 +382,20 @@ impl Requests {
         let mut tickets: Vec<_> = picked.map(|(index, entry)| Ticket { index, stamp: entry.stamp }).collect();
         tickets.sort_unstable_by_key(|ticket| ticket.stamp);
         tickets
+    }
+
+    #[inline(always)]
+    pub(crate) fn push_finished(&mut self, index: Index) {
+        self.finished.push(&mut self.entries, index);
+    }
+
+    #[inline(always)]
+    pub(crate) fn pop_finished(&mut self) -> Option<Index> {
+        self.finished.first().inspect(|&index| self.finished.pop(&self.entries[index as usize]))
+    }
+
+    pub(crate) fn has_finished(&self) -> bool {
+        self.finished.first().is_some()
     }
 
     pub(crate) fn wake_all(&mut self) {

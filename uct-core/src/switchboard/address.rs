@@ -9,9 +9,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::greeting::Identity;
-use crate::Malformed;
 use crate::network::{Candidate, Location, MAX_CANDIDATES, Stack, is_dialable};
 use crate::transport::format::{ENVELOPE, Format};
+use crate::{Malformed, PeerId};
 
 const ADDRESS: Format = Format { magic: *b"UCTA", version: 2 };
 pub(super) const SHORT: usize = 64;
@@ -38,6 +38,10 @@ pub(crate) struct Address {
 }
 
 impl Address {
+    pub(crate) fn peer_id(&self) -> PeerId {
+        PeerId(self.identity.iface)
+    }
+
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut body = self.body_within(usize::MAX);
         if let Some(directory) = &self.directory {

@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
 pub(super) const MAGIC: [u8; 6] = *b"UCTSWB";
 /// Covers the greeting and the engine's records.
-pub(super) const VERSION: u16 = 3;
+pub(super) const VERSION: u16 = 4;
 /// No version has a shorter greeting.
 const SHORTEST: usize = 56;
 /// The room for the names of transports, each with a space behind it.

@@ -12,7 +12,7 @@ use super::dial::Dial;
 use super::greeting::Greeting;
 use super::source::Source;
 use super::{CallState, Extent, Notice, Switchboard};
-use crate::{Ep, Error, Reason};
+use crate::{Ep, Error, PeerId, Reason};
 
 pub(super) struct Line {
     pub(super) ep: Ep,
@@ -84,7 +84,7 @@ impl Switchboard {
             let abandoned_calls = if has_called { heard.calls.get() } else { 0 };
             line.connection =
                 Some(Connection { socket: socket.clone(), wanted: EventFlags::IN, process, abandoned_calls });
-            line.has_called = has_called;
+            (line.peer, line.has_called) = (heard.iface.get(), has_called);
         }
         self.hurry();
         Notice::Opened { ep, socket, transport, peer_process: heard.process.get() }
@@ -137,6 +137,14 @@ impl Switchboard {
                 table.remove(&key);
             }
         }
+    }
+
+    pub(crate) fn peer_id(&self, ep: Ep) -> Option<PeerId> {
+        self.lines
+            .get(ep.index())?
+            .as_ref()
+            .filter(|line| line.ep == ep && line.peer != 0)
+            .map(|line| PeerId(line.peer))
     }
 
     /// The IP address and port at the other end of the socket of `ep`.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Claim, Envelope, Event, Filter, Receipt, Tagged};
+use super::{Claim, Envelope, Event, Filter, Header, Receipt, Tagged};
 use crate::engine::wait::deadline_after;
 use crate::memory::Iov;
 use crate::request::{Index, Kind, Notify, Stage};
@@ -21,11 +21,20 @@ impl<I: Iface> Tagged<I> {
     #[doc(alias = "MPI_Send")]
     pub fn send_blocking(&mut self, ep: Ep, tag: u64, bytes: &[u8]) -> Result<()> {
         let engine = self.engine();
-        if engine.core.try_eager::<I::Lane>(ep, tag, bytes.into()) {
+        if engine.core.try_eager::<I::Lane>(ep, Header::new(tag), bytes.into()) {
             engine.push_out(ep, None);
             return Ok(());
         }
         engine.send_and_wait::<I::Lane>(Kind::Send, ep, tag, bytes, None)
+    }
+
+    /// Sends `bytes` if that takes no wait, and returns whether it did. It does not if they are too long to go eagerly, or the
+    /// endpoint is not up, has no room, or has earlier sends that wait.
+    #[inline(always)]
+    #[must_use = "the message may not have been sent"]
+    #[doc(alias = "fi_tinject")]
+    pub fn try_send(&mut self, ep: Ep, header: Header, bytes: &[u8]) -> bool {
+        self.engine().core.try_eager::<I::Lane>(ep, header, bytes.into())
     }
 
     /// Sends `bytes`, and returns when a receive has taken them.
@@ -43,7 +52,7 @@ impl<I: Iface> Tagged<I> {
     /// The same, and [`Error::TimedOut`], after which the message does not arrive.
     pub fn send_timeout(&mut self, ep: Ep, tag: u64, bytes: &[u8], timeout: Duration) -> Result<()> {
         let engine = self.engine();
-        if engine.core.try_eager::<I::Lane>(ep, tag, bytes.into()) {
+        if engine.core.try_eager::<I::Lane>(ep, Header::new(tag), bytes.into()) {
             engine.push_out(ep, deadline_after(Some(timeout)));
             return Ok(());
         }
@@ -93,8 +102,22 @@ impl<I: Iface> Tagged<I> {
         tag: u64,
         source: impl Into<Local>,
     ) -> Result<Request<Local>, Refused> {
+        self.post_send_with(ep, Header::new(tag), source)
+    }
+
+    /// The same, with a context or data beside the tag.
+    ///
+    /// # Errors
+    /// The same.
+    #[inline(always)]
+    pub fn post_send_with(
+        &mut self,
+        ep: Ep,
+        header: Header,
+        source: impl Into<Local>,
+    ) -> Result<Request<Local>, Refused> {
         let core = &mut self.engine().core;
-        Ok(match core.send_local::<I::Lane>(ep, tag, source.into())? {
+        Ok(match core.send_local::<I::Lane>(ep, header, source.into())? {
             Ok(source) => Request::sent(source, (), ep),
             Err(index) => Request::owning(core.requests.ticket(index)),
         })
@@ -111,7 +134,7 @@ impl<I: Iface> Tagged<I> {
         source: impl Into<Local>,
     ) -> Result<Request<Local>, Refused> {
         let core = &mut self.engine().core;
-        let index = core.queue_local(Kind::SyncSend, ep, tag, source.into())?;
+        let index = core.queue_local(Kind::SyncSend, ep, Header::new(tag), source.into())?;
         Ok(Request::owning(core.requests.ticket(index)))
     }
 
@@ -177,7 +200,7 @@ impl<I: Iface> Tagged<I> {
         token: Token,
     ) -> Result<Posted, Refused> {
         let core = &mut self.engine().core;
-        let sent = core.send_local::<I::Lane>(ep, tag, source.into())?;
+        let sent = core.send_local::<I::Lane>(ep, Header::new(tag), source.into())?;
         Ok(sent.map_or_else(|index| core.report_send(index, token), Posted::Done))
     }
 
@@ -194,7 +217,7 @@ impl<I: Iface> Tagged<I> {
         token: Token,
     ) -> Result<Posted, Refused> {
         let core = &mut self.engine().core;
-        let index = core.queue_local(Kind::SyncSend, ep, tag, source.into())?;
+        let index = core.queue_local(Kind::SyncSend, ep, Header::new(tag), source.into())?;
         Ok(core.report_send(index, token))
     }
 
@@ -263,24 +286,24 @@ impl Core {
     fn send_local<L: InlineLane>(
         &mut self,
         ep: Ep,
-        tag: u64,
+        header: Header,
         source: Local,
     ) -> Result<Result<Local, Index>, Refused> {
         if let Local::Buffer(buffer) = &source
-            && self.try_eager::<L>(ep, tag, buffer[..].into())
+            && self.try_eager::<L>(ep, header, buffer[..].into())
         {
             return Ok(Ok(source));
         }
-        self.queue_local(Kind::Send, ep, tag, source).map(Err)
+        self.queue_local(Kind::Send, ep, header, source).map(Err)
     }
 
     #[inline(never)]
-    fn queue_local(&mut self, kind: Kind, ep: Ep, tag: u64, source: Local) -> Result<Index, Refused> {
+    fn queue_local(&mut self, kind: Kind, ep: Ep, header: Header, source: Local) -> Result<Index, Refused> {
         let source = Iov::new(source, false)?;
         match self.check_queue(ep).and_then(|()| self.open_request(kind)) {
             Ok(index) => {
                 self.requests[index].iov = source;
-                self.queue_send(index, ep, tag);
+                self.queue_send(index, ep, header);
                 Ok(index)
             }
             Err(error) => Err(refuse(source, error)),

@@ -1,5 +1,6 @@
 //! What tagged calls and [`Tagged::poll`](super::Tagged::poll) report.
 
+use super::{Header, Label};
 use crate::{Ep, Error, Local, Message, Result, Ticket, Token};
 
 /// What a message says of itself.
@@ -12,6 +13,26 @@ pub struct Envelope {
     pub tag: u64,
     /// Its length as it was sent.
     pub len: usize,
+    pub(crate) label: Label,
+}
+
+impl Envelope {
+    #[inline(always)]
+    pub(crate) const fn new(from: Ep, Header { tag, label }: Header, len: usize) -> Self {
+        Self { from, tag, len, label }
+    }
+
+    /// The context that it was [sent in](Header::in_context).
+    #[inline(always)]
+    pub fn context(&self) -> u8 {
+        self.label.context()
+    }
+
+    /// The number that it was [sent with](Header::with_data), if any.
+    #[inline(always)]
+    pub fn data(&self) -> Option<u32> {
+        self.label.data()
+    }
 }
 
 /// A message that only a receive with [`Filter::claimed`](super::Filter::claimed) can take.

@@ -1,6 +1,6 @@
 //! Which messages a receive is for.
 
-use super::Claim;
+use super::{Claim, Envelope};
 use crate::Ep;
 
 /// The messages that a receive or a probe is for.
@@ -17,13 +17,14 @@ pub struct Filter {
     tag: u64,
     mask: u64,
     pub(super) from: Option<Ep>,
+    pub(super) context: u8,
     pub(super) truncates: bool,
     /// It is for one message that was claimed, whose number is in `tag`.
     is_claim: bool,
 }
 
 impl Filter {
-    /// Every message, as the default is.
+    /// Every message of context 0, as the default is.
     pub const ANY: Self = Self::masked(0, 0);
 
     /// Those with this tag, from any peer.
@@ -35,7 +36,7 @@ impl Filter {
     /// Those whose tag agrees with `tag` in the bits that are set in `mask`, from any peer.
     #[inline]
     pub const fn masked(tag: u64, mask: u64) -> Self {
-        Self { tag: tag & mask, mask, from: None, truncates: false, is_claim: false }
+        Self { tag: tag & mask, mask, from: None, context: 0, truncates: false, is_claim: false }
     }
 
     /// The one message that was [claimed](super::Tagged::claim).
@@ -47,6 +48,12 @@ impl Filter {
     #[inline]
     pub const fn from(self, ep: Ep) -> Self {
         Self { from: Some(ep), ..self }
+    }
+
+    /// The same, for the messages of another [context](super::Header) than 0.
+    #[inline]
+    pub const fn in_context(self, context: u8) -> Self {
+        Self { context, ..self }
     }
 
     /// The same, for a receive that takes a message which is longer than its sink, and drops what does not fit.
@@ -64,24 +71,27 @@ impl Filter {
     }
 
     #[inline(always)]
-    pub(super) fn fits(&self, from: Ep, tag: u64) -> bool {
-        tag & self.mask == self.tag && self.from.is_none_or(|ep| ep == from)
+    pub(super) fn fits(&self, message: &Envelope) -> bool {
+        message.tag & self.mask == self.tag
+            && self.context == message.context()
+            && self.from.is_none_or(|ep| ep == message.from)
     }
 
     pub(super) fn shape(self) -> Shape {
-        Shape { mask: self.mask, names_peer: self.from.is_some() }
+        Shape { mask: self.mask, names_peer: self.from.is_some(), context: self.context }
     }
 
     pub(super) fn key(self) -> Key {
-        Key { tag: self.tag, mask: self.mask, from: self.from }
+        Key { tag: self.tag, mask: self.mask, from: self.from, context: self.context }
     }
 }
 
-/// What a filter looks at. Of all the keys of one shape, a message fits exactly one.
+/// What a filter looks at. Of all the keys of one shape, a message of its context fits exactly one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     mask: u64,
     names_peer: bool,
+    pub(super) context: u8,
 }
 
 /// The part of a filter that says which messages fit.
@@ -90,10 +100,12 @@ pub(super) struct Key {
     tag: u64,
     mask: u64,
     pub(super) from: Option<Ep>,
+    context: u8,
 }
 
 impl Shape {
-    pub(super) fn key_for(self, from: Ep, tag: u64) -> Key {
-        Key { tag: tag & self.mask, mask: self.mask, from: self.names_peer.then_some(from) }
+    pub(super) fn key_for(self, message: &Envelope) -> Key {
+        let from = self.names_peer.then_some(message.from);
+        Key { tag: message.tag & self.mask, mask: self.mask, from, context: message.context() }
     }
 }

@@ -21,6 +21,8 @@ mod budget;
 mod calls;
 mod event;
 mod filter;
+mod header;
+mod multi;
 mod orphan;
 mod posted;
 mod receive;
@@ -35,6 +37,8 @@ mod unexpected;
 pub(crate) use budget::eager_cost;
 pub use event::{Claim, Envelope, Event, OwnedCompletion, OwnedMessage, Receipt, Received, Sent};
 pub use filter::Filter;
+pub use header::Header;
+pub(crate) use header::Label;
 pub(crate) use state::{Peer, Tags};
 pub use tagged::Tagged;
 

@@ -59,7 +59,7 @@ impl Core {
         let iov = self.requests.replace_memory(index, Iov::default());
         self.requests.close(index);
         let was_last_orphan = is_orphan && self.count_orphan_out(envelope.from);
-        if let Some(buffer) = has_message.then(|| whole_message(iov, envelope)).flatten() {
+        if let Some(buffer) = has_message.then(|| received_bytes(iov, envelope)).flatten() {
             let place = self.keep(number, envelope, Body::Returned(buffer));
             if was_last_orphan {
                 // An older one may be held.
@@ -113,13 +113,14 @@ impl Core {
     }
 }
 
-/// The bytes that a receive has got, unless it was asked to truncate them, or their scope has ended.
-fn whole_message(mut iov: Iov, Envelope { len, .. }: Envelope) -> Option<Buffer> {
+/// The bytes that a receive has got, unless their scope has ended.
+fn received_bytes(mut iov: Iov, Envelope { len, .. }: Envelope) -> Option<Buffer> {
     if iov.owner().is_some() {
         match iov.release()? {
-            Local::Buffer(buffer) => return (len <= buffer.len()).then_some(buffer),
+            Local::Buffer(buffer) => return Some(buffer),
             spans => iov = Iov::new(spans, false).ok()?,
         }
     }
-    (len <= iov.len()).then(|| copy_of(&iov, len, len))
+    let len = len.min(iov.len());
+    Some(copy_of(&iov, len, len))
 }

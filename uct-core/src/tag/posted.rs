@@ -5,6 +5,7 @@
 
 use foldhash::HashMap;
 
+use super::Envelope;
 use super::filter::{Key, Shape};
 use crate::Ep;
 use crate::request::{Index, List, Requests, Stage};
@@ -24,15 +25,21 @@ fn table_of(peer: Option<Ep>) -> usize {
 }
 
 impl Posted {
+    /// Whether a receive of this context may be among them.
     #[inline(always)]
-    pub(super) fn is_empty(&self) -> bool {
-        self.fresh.first().is_none() && self.shapes.is_empty()
+    pub(super) fn may_want(&self, context: u8) -> bool {
+        self.fresh.first().is_some() || self.has_indexed(context)
     }
 
-    /// The oldest of all, unless some are in the index.
+    /// The first that a message of this context must be shown to, unless that takes a search.
     #[inline(always)]
-    pub(super) fn oldest(&self) -> Option<Index> {
-        self.fresh.first().filter(|_| self.shapes.is_empty())
+    pub(super) fn oldest(&self, context: u8) -> Option<Index> {
+        self.fresh.first().filter(|_| !self.has_indexed(context))
+    }
+
+    #[inline(always)]
+    fn has_indexed(&self, context: u8) -> bool {
+        self.shapes.iter().any(|(shape, _)| shape.context == context)
     }
 
     /// Puts a receive back in the place that it had.
@@ -44,23 +51,23 @@ impl Posted {
 
     /// Takes the oldest that a message fits.
     #[inline(always)]
-    pub(super) fn take(&mut self, requests: &mut Requests, from: Ep, tag: u64) -> Option<Index> {
-        if self.is_empty() {
+    pub(super) fn take(&mut self, requests: &mut Requests, message: Envelope) -> Option<Index> {
+        if !self.may_want(message.context()) {
             return None;
         }
-        self.search(requests, from, tag).inspect(|&index| self.remove(requests, index))
+        self.search(requests, message).inspect(|&index| self.remove(requests, index))
     }
 
     #[inline(never)]
-    fn search(&mut self, requests: &mut Requests, from: Ep, tag: u64) -> Option<Index> {
-        let keys = self.shapes.iter().map(|(shape, _)| shape.key_for(from, tag));
+    fn search(&mut self, requests: &mut Requests, message: Envelope) -> Option<Index> {
+        let keys = self.shapes.iter().map(|(shape, _)| shape.key_for(&message));
         let firsts = keys.filter_map(|key| self.lines.get(table_of(key.from))?.get(&key)?.first());
         if let Some(oldest) = firsts.min_by_key(|&index| requests[index].stamp) {
             return Some(oldest);
         }
         loop {
             let oldest = self.fresh.first()?;
-            if requests[oldest].filter.fits(from, tag) {
+            if requests[oldest].filter.fits(&message) {
                 return Some(oldest);
             }
             self.move_to_index(requests, oldest);

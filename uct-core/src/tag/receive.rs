@@ -4,7 +4,7 @@ use ucs::racy::{Racy, RacyMut};
 
 use super::budget::{OFFER_COST, eager_cost};
 use super::unexpected::{Access, Body, Message};
-use super::{Claim, Envelope, Filter};
+use super::{Claim, Envelope, Filter, Header, Label};
 use crate::engine::wire;
 use crate::request::{Entry, Index, Kind, Stage};
 use crate::transport::{Core, Grant};
@@ -13,22 +13,27 @@ use crate::{Buffer, Ep, Error, Limit, Result, Ticket};
 static ALLOCATION: Limit = Limit { what: "bytes that a receive allocates", raise: "UCT_TAG_MAX_ALLOC" };
 
 impl Core {
-    /// Acts on an `EAGER` record. Returns false if it has filled the last receive: the next message would only have to wait.
+    /// Acts on an `EAGER` or `LABELLED` record. Returns false if it has filled the last receive: the next message would only have to wait.
     #[inline(always)]
-    pub(crate) fn receive_eager(&mut self, ep: Ep, record: Racy<'_>) -> bool {
-        self.deliver_eager(ep, record).unwrap_or_else(|error| {
+    pub(crate) fn receive_eager(&mut self, ep: Ep, kind: u16, record: Racy<'_>) -> bool {
+        self.deliver_eager(ep, kind, record).unwrap_or_else(|error| {
             self.end(ep, Err(error));
             true
         })
     }
 
     #[inline(always)]
-    fn deliver_eager(&mut self, ep: Ep, record: Racy<'_>) -> Result<bool> {
-        let ([tag], bytes) = wire::parse(record)?;
-        let envelope = Envelope { from: ep, tag, len: bytes.len() };
-        if let Some(index) = self.tags.posted.oldest().filter(|_| self.tags.orphans.is_empty())
+    fn deliver_eager(&mut self, ep: Ep, kind: u16, record: Racy<'_>) -> Result<bool> {
+        let (header, bytes) = if kind == wire::EAGER {
+            wire::parse(record).map(|([tag], bytes)| (Header::new(tag), bytes))?
+        } else {
+            wire::parse(record).map(|([tag, label], bytes)| (Header { tag, label: Label(label) }, bytes))?
+        };
+        let envelope = Envelope::new(ep, header, bytes.len());
+        if let Some(index) =
+            self.tags.posted.oldest(envelope.context()).filter(|_| self.tags.orphans.is_empty())
             && let entry = &mut self.requests[index]
-            && entry.filter.fits(ep, tag)
+            && entry.filter.fits(&envelope)
             && entry.kind == Kind::Receive
             && let Some(sink) = entry.iov.as_sink().and_then(|sink| sink.slice(0, bytes.len()))
             && let Some(endpoint) = self.endpoints.get_mut(ep)
@@ -44,7 +49,7 @@ impl Core {
         } else if !self.match_eager(envelope, bytes)? {
             return Ok(true);
         }
-        Ok(!self.tags.posted.is_empty())
+        Ok(self.tags.posted.may_want(envelope.context()))
     }
 
     /// For any message that is not for the oldest receive. Returns whether it has gone straight to another.
@@ -94,8 +99,8 @@ impl Core {
 
     /// The oldest posted receive that may have this message.
     #[inline(always)]
-    pub(super) fn take_receive(&mut self, Envelope { from, tag, .. }: Envelope) -> Option<Index> {
-        if self.is_held(from) { None } else { self.tags.posted.take(&mut self.requests, from, tag) }
+    pub(super) fn take_receive(&mut self, message: Envelope) -> Option<Index> {
+        if self.is_held(message.from) { None } else { self.tags.posted.take(&mut self.requests, message) }
     }
 
     /// Has a message wait, and returns its place.
@@ -161,6 +166,7 @@ impl Core {
         let (entry, max_alloc) = (&mut self.requests[index], self.tags.max_alloc);
         (entry.envelope, entry.value) = (envelope, number);
         let without_bytes = match entry.kind {
+            Kind::Multi => return self.fill_multi(place, index),
             Kind::Probe | Kind::Claim => Some(Ok(())),
             Kind::Allocate if envelope.len > max_alloc => {
                 Some(Err(Error::Limit { limit: &ALLOCATION, value: max_alloc as u64 }))
@@ -180,14 +186,15 @@ impl Core {
             self.finish(index, result);
             return is_claim;
         }
-        let offer = self
-            .tags
-            .unexpected
-            .bytes(place)
-            .map(|bytes| entry.iov.write(0, bytes.into(), RacyMut::copy_from));
+        let wanted = envelope.len.min(entry.iov.len());
+        let copied = self.tags.unexpected.bytes(place).map(|bytes| {
+            entry.iov.write(0, bytes.into(), RacyMut::copy_from);
+            bytes.len()
+        });
         self.drop_waiting(place);
-        match offer {
-            Ok(()) => self.finish(index, Ok(())),
+        match copied {
+            Ok(kept) if kept < wanted => self.finish(index, Err(Error::Truncated { kept })),
+            Ok(_) => self.finish(index, Ok(())),
             Err(id) => self.accept_offer(index, id),
         }
         true
@@ -216,8 +223,10 @@ impl Core {
         if self.endpoints.get(ep).is_some() {
             return;
         }
-        while let Some(place) = self.tags.unexpected.find(&Filter::ANY.from(ep)) {
-            self.drop_waiting(place);
+        for context in 0..=self.tags.unexpected.highest_context {
+            while let Some(place) = self.tags.unexpected.find(&Filter::ANY.in_context(context).from(ep)) {
+                self.drop_waiting(place);
+            }
         }
         if self.tags.unexpected.has_claims() {
             for number in self.tags.unexpected.select(ep, Access::Claimed, 0) {

@@ -2,8 +2,8 @@
 
 use ucs::racy::Racy;
 
-use super::Envelope;
 use super::budget::{OFFER_COST, eager_cost};
+use super::{Envelope, Header, Label};
 use crate::engine::endpoint::{Endpoint, Gate};
 use crate::engine::{Lane, wire};
 use crate::request::{Index, Kind, Stage};
@@ -29,10 +29,24 @@ impl Endpoint {
     }
 }
 
+#[inline(always)]
+fn send_eager(
+    link: &mut (impl Link + ?Sized),
+    ep: Ep,
+    Header { tag, label }: Header,
+    bytes: Racy<'_>,
+) -> bool {
+    if label == Label::PLAIN {
+        link.try_send_behind(ep, wire::EAGER, &[tag], bytes)
+    } else {
+        link.try_send_behind(ep, wire::LABELLED, &[tag, label.0], bytes)
+    }
+}
+
 impl Core {
     /// Sends a message at once if nothing stands in the way, and returns whether it did.
     #[inline(always)]
-    pub(crate) fn try_eager<L: InlineLane>(&mut self, ep: Ep, tag: u64, bytes: Racy<'_>) -> bool {
+    pub(crate) fn try_eager<L: InlineLane>(&mut self, ep: Ep, header: Header, bytes: Racy<'_>) -> bool {
         let cost = eager_cost(bytes.len());
         if let Some(endpoint) = self.endpoints.get_mut(ep)
             && bytes.len() <= endpoint.tags.eager_max
@@ -41,8 +55,8 @@ impl Core {
             && !endpoint.gate.intersects(Gate::QUEUE)
             && self.process.is_current()
             && match Lane::inline::<L>(&mut self.lanes, endpoint.lane) {
-                Some(link) => link.try_send_behind(ep, wire::EAGER, tag, bytes),
-                None => self.lanes[endpoint.lane].link.try_send_behind(ep, wire::EAGER, tag, bytes),
+                Some(link) => send_eager(link, ep, header, bytes),
+                None => send_eager(&mut *self.lanes[endpoint.lane].link, ep, header, bytes),
             }
         {
             endpoint.tags.credit -= cost;
@@ -61,12 +75,12 @@ impl Core {
     }
 
     /// Puts a send behind the others of `ep`, and sends what it can.
-    pub(crate) fn queue_send(&mut self, index: Index, ep: Ep, tag: u64) {
+    pub(crate) fn queue_send(&mut self, index: Index, ep: Ep, header: Header) {
         let Some(endpoint) = self.endpoints.get_mut(ep) else {
             return self.finish(index, Err(Error::StaleEp));
         };
         let (entry, peer) = (&mut self.requests[index], &mut endpoint.tags);
-        (entry.stage, entry.envelope) = (Stage::Queued, Envelope { from: ep, tag, len: entry.iov.len() });
+        (entry.stage, entry.envelope) = (Stage::Queued, Envelope::new(ep, header, entry.iov.len()));
         self.requests.push(&mut peer.queue, index);
         (peer.queued, peer.is_backlogged) = (peer.queued + 1, true);
         // Otherwise the earlier ones wait for something that `progress` looks out for.
@@ -149,7 +163,7 @@ impl Core {
                 break;
             };
             let entry = &self.requests[index];
-            let Envelope { tag, len, .. } = entry.envelope;
+            let Envelope { tag, len, label, .. } = entry.envelope;
             let is_eager = entry.kind == Kind::Send && len <= endpoint.tags.eager_max;
             let Some(credit) =
                 endpoint.tags.credit.checked_sub(if is_eager { eager_cost(len) } else { OFFER_COST })
@@ -158,8 +172,13 @@ impl Core {
                 break;
             };
             if is_eager {
-                self.lanes[endpoint.lane].link.send(ep, wire::EAGER, 8 + len, &mut |room| {
-                    wire::frame(room, &[tag], |rest| {
+                let (kind, words) = if label == Label::PLAIN {
+                    (wire::EAGER, &[tag][..])
+                } else {
+                    (wire::LABELLED, &[tag, label.0][..])
+                };
+                self.lanes[endpoint.lane].link.send(ep, kind, wire::len(words) + len, &mut |room| {
+                    wire::frame(room, words, |rest| {
                         entry.iov.read(0..len, rest);
                         Ok(len)
                     })

@@ -6,11 +6,12 @@ use std::time::Instant;
 use foldhash::HashMap;
 
 use super::budget::{Account, Budget, RESERVE};
+use super::multi::Multi;
 use super::posted::Posted;
 use super::rendezvous::{Ended, Transfers};
 use super::unexpected::Unexpected;
 use crate::engine::endpoint::Endpoint;
-use crate::request::List;
+use crate::request::{Index, List};
 use crate::settings::{TAG_BUDGET, TAG_EAGER_MAX, TAG_MAX_ALLOC, TAG_MAX_QUEUED};
 use crate::transport::Core;
 use crate::{Ep, Error, Settings};
@@ -24,12 +25,13 @@ pub(crate) struct Tags {
     pub(super) last_number: u64,
     /// How many receives that were given up still take a message from each peer.
     pub(super) orphans: HashMap<Ep, usize>,
+    pub(super) multis: HashMap<Index, Multi>,
     /// Rendezvous that are over, and whose requests finish once no peer can reach their memory.
     pub(super) ended: VecDeque<Ended>,
     /// The user is known to want tagged messages, so peers are given credit before they ask.
     pub(super) is_wanted: bool,
     pub(super) eager_max: usize,
-    pub(super) max_queued: usize,
+    pub(crate) max_queued: usize,
     pub(super) max_alloc: usize,
 }
 

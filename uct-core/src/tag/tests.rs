@@ -1,6 +1,6 @@
 //! Tagged messages against the fixtures of their records, and against peers that break the protocol.
 
-use super::{Event, Filter, Tagged};
+use super::{Event, Filter, Header, Tagged};
 use crate::engine::tests::{PEER, Recorder};
 use crate::engine::wire;
 use crate::fixtures::ENGINE;
@@ -82,6 +82,33 @@ fn it_receives_the_records_of_its_fixtures() {
 
     ["offer", "withdraw"].into_iter().for_each(|name| side.hear(&ENGINE.get(name)));
     assert_eq!((side.tagged.probe(Filter::ANY), side.failure()), (None, None));
+}
+
+#[test]
+fn a_context_and_data_travel_as_in_their_fixture() {
+    let mut side = Side::new(Features::empty());
+    assert!(side.tagged.try_send(side.ep, Header::new(9).with_data(42).in_context(3), b"hi"));
+    side.has_said(&["labelled"]);
+    side.hear(&ENGINE.get("labelled"));
+    assert_eq!(side.tagged.probe(Filter::ANY), None);
+    let (envelope, bytes) = side.tagged.recv_vec(Filter::tag(9).in_context(3)).unwrap();
+    assert_eq!((envelope.context(), envelope.data(), &bytes[..]), (3, Some(42), &b"hi"[..]));
+}
+
+#[test]
+fn a_truncating_receive_that_is_given_up_leaves_the_start_of_its_message() {
+    for (room, expected) in [(8, Ok(20)), (20, Err(Error::Truncated { kept: 8 }))] {
+        let mut side = Side::new(Features::empty());
+        let (filter, at_once) = (Filter::ANY.truncating(), std::time::Duration::ZERO);
+        side.hear(&ENGINE.get("offer"));
+        assert_eq!(side.tagged.recv_timeout(filter, &mut [0; 8], at_once), Err(Error::TimedOut));
+        let piece = [&wire::TAG_DATA.to_le_bytes()[..], &1_u64.to_le_bytes(), &[0; 56], &TWENTY[..8]];
+        side.hear(&piece.concat());
+
+        let mut sink = vec![0; room];
+        assert_eq!(side.tagged.recv_timeout(filter, &mut sink, at_once).map(|it| it.len), expected);
+        assert_eq!((&sink[..8], side.tagged.probe(Filter::ANY)), (&TWENTY[..8], None));
+    }
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub(super) struct Message {
 pub(super) enum Body {
     /// The offset of its bytes in the stash.
     Stashed(usize),
-    /// What a receive had taken before it was given up.
+    /// What a receive had taken before it was given up. One that was truncating has left only the start.
     Returned(Buffer),
     /// The id of a rendezvous. The bytes are still with the sender.
     Offered(u64),
@@ -52,12 +52,16 @@ pub(super) enum Access {
 impl Message {
     #[inline]
     pub(super) fn cost(&self) -> usize {
-        if let Body::Offered(_) = self.body { OFFER_COST } else { eager_cost(self.envelope.len) }
+        match &self.body {
+            Body::Stashed(_) => eager_cost(self.envelope.len),
+            Body::Returned(buffer) => eager_cost(self.envelope.len.min(buffer.len())),
+            Body::Offered(_) => OFFER_COST,
+        }
     }
 
     #[inline(always)]
     fn fits(&self, filter: &Filter) -> bool {
-        self.access == Access::Open && filter.fits(self.envelope.from, self.envelope.tag)
+        self.access == Access::Open && filter.fits(&self.envelope)
     }
 }
 
@@ -75,6 +79,8 @@ pub(super) struct Unexpected {
     /// The one that was used last is last.
     indexes: Vec<Index>,
     claims: usize,
+    /// Of all messages so far.
+    pub(super) highest_context: u8,
 }
 
 /// For each key of one shape, a chain of the places that fit it.
@@ -99,7 +105,7 @@ impl Unexpected {
         let Message { body, envelope, .. } = &self.messages[place];
         match *body {
             Body::Stashed(offset) => Ok(&self.stash[offset..][..envelope.len]),
-            Body::Returned(ref buffer) => Ok(&buffer[..envelope.len]),
+            Body::Returned(ref buffer) => Ok(&buffer[..envelope.len.min(buffer.len())]),
             Body::Offered(id) => Err(id),
         }
     }
@@ -123,6 +129,7 @@ impl Unexpected {
     #[inline]
     pub(super) fn insert(&mut self, message: Message) -> usize {
         self.live += message.cost();
+        self.highest_context = self.highest_context.max(message.envelope.context());
         if self.messages.last().is_none_or(|last| last.number < message.number) {
             self.messages.push(message);
             return self.messages.len() - 1;
@@ -242,7 +249,7 @@ impl Index {
         for (place, message) in (self.next.len() as u32..).zip(&messages[self.next.len()..]) {
             self.next.push(NONE);
             if message.access == Access::Open {
-                let key = self.shape.key_for(message.envelope.from, message.envelope.tag);
+                let key = self.shape.key_for(&message.envelope);
                 let (first, last) = self.chains.entry(key).or_insert((NONE, NONE));
                 *if *first == NONE { first } else { &mut self.next[*last as usize] } = place;
                 *last = place;

@@ -46,9 +46,10 @@ pub trait Link: Any + Send {
         self.send(ep, kind, body.len(), &mut |room| Ok(room.copy_from(body))).is_ok()
     }
 
-    /// The same, for a record of a little-endian `word` and then `body`.
-    fn try_send_behind(&mut self, ep: Ep, kind: u16, word: u64, body: Racy<'_>) -> bool {
-        self.send(ep, kind, 8 + body.len(), &mut |room| Ok(super::write_record(room, &[word], body))).is_ok()
+    /// The same, for a record of little-endian `words` and then `body`.
+    fn try_send_behind(&mut self, ep: Ep, kind: u16, words: &[u64], body: Racy<'_>) -> bool {
+        let len = size_of_val(words) + body.len();
+        self.send(ep, kind, len, &mut |room| Ok(super::write_record(room, words, body))).is_ok()
     }
 
     /// The longest body for [`send_bulk`](Self::send_bulk), or zero if it has no such records.

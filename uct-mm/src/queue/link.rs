@@ -137,14 +137,14 @@ impl Link for ShmLink {
     }
 
     #[inline(always)]
-    fn try_send_behind(&mut self, ep: Ep, kind: u16, word: u64, body: Racy<'_>) -> bool {
+    fn try_send_behind(&mut self, ep: Ep, kind: u16, words: &[u64], body: Racy<'_>) -> bool {
         self.push(
             ep,
             kind,
-            8,
-            8 + body.len(),
+            size_of_val(words),
+            size_of_val(words) + body.len(),
             #[inline(always)]
-            |room| Ok(write_record(room, &[word], body)),
+            |room| Ok(write_record(room, words, body)),
         )
         .is_ok()
     }

@@ -57,6 +57,10 @@ pub(super) struct Watch {
 }
 
 impl Incoming {
+    pub(super) fn may_lend(&self) -> bool {
+        (self.is_timed && self.grant.is_some()) || !self.loans.are_back()
+    }
+
     fn can_be_taken_over(&self) -> bool {
         (self.grant.is_some() || self.loans.has_grant()) && self.awaited.is_some()
     }

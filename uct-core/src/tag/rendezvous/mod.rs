@@ -20,7 +20,7 @@ use outgoing::Outgoing;
 use ucs::racy::Racy;
 use ways::{Way, Ways};
 
-use super::Envelope;
+use super::{Envelope, Header, Label};
 use crate::engine::endpoint::Endpoint;
 use crate::engine::in_link::InLink;
 use crate::engine::wire;
@@ -164,8 +164,9 @@ impl Core {
             match kind {
                 wire::CREDIT => self.receive_credit(ep, length(id)?),
                 wire::OFFER => {
-                    let envelope = Envelope { from: ep, tag: first, len: length(second)? };
-                    self.receive_offer(envelope, id, (third != 0).then_some(grant))?;
+                    let envelope =
+                        Envelope::new(ep, Header { tag: first, label: Label(third >> 1) }, length(second)?);
+                    self.receive_offer(envelope, id, (third & 1 != 0).then_some(grant))?;
                 }
                 wire::WITHDRAW => {
                     if let Some(number) = self.rendezvous(ep).ok_or(UNASKED)?.withdrawn(id) {
@@ -213,6 +214,14 @@ impl Core {
         // Without room, `progress` sends them.
         let _ = rendezvous.send_records();
         self.update(ep, |_| {});
+    }
+
+    /// Whether a peer can write the memory of a receive that has its message, now or later.
+    pub(crate) fn may_be_lent(&mut self, index: Index) -> bool {
+        let (ep, id) = (self.requests[index].envelope.from, self.requests[index].transfer);
+        self.rendezvous(ep)
+            .and_then(|it| it.transfers.incoming.get(&id).map(Incoming::may_lend))
+            .unwrap_or(true)
     }
 
     /// Acts on the end of a pull that the link carried out.

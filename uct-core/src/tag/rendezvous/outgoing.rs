@@ -60,7 +60,14 @@ impl Rendezvous<'_> {
         let [first, second] = grant.unwrap_or_default();
         self.say(
             wire::OFFER,
-            &[id, envelope.tag, envelope.len as u64, grant.is_some().into(), first, second],
+            &[
+                id,
+                envelope.tag,
+                envelope.len as u64,
+                envelope.label.0 << 1 | u64::from(grant.is_some()),
+                first,
+                second,
+            ],
         );
         self.send_records()
     }
