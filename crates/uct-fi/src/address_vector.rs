@@ -1,0 +1,62 @@
+//! The table from an `fi_addr_t` to a worker's address. Maps and tables are both this: the number is the place in it.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use uct::PeerId;
+
+use crate::errno::{Errno, Result};
+use crate::sys::FI_ADDR_NOTAVAIL;
+
+/// A worker's short address.
+pub(crate) type Name = [u8; 64];
+
+#[derive(Default)]
+pub(crate) struct AddressVector {
+    entries: Vec<Option<Entry>>,
+    /// A table gives out its lowest.
+    vacant: BTreeSet<usize>,
+    /// The first place of each peer.
+    places: HashMap<PeerId, usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub(crate) name: Name,
+    pub(crate) id: PeerId,
+}
+
+impl AddressVector {
+    /// A name that is there already gets a place of its own, so that the numbers of a table follow the order of insertion.
+    pub(crate) fn insert(&mut self, name: &Name) -> Result<u64> {
+        let id = PeerId::of(name).inspect_err(|error| tracing::warn!("fi_av_insert: {error}"))?;
+        let place = self.vacant.pop_first().unwrap_or_else(|| {
+            self.entries.push(None);
+            self.entries.len() - 1
+        });
+        self.entries[place] = Some(Entry { name: *name, id });
+        self.places.entry(id).or_insert(place);
+        Ok(place as u64)
+    }
+
+    pub(crate) fn remove(&mut self, address: u64) -> Result<PeerId> {
+        let (id, place) = (self.get(address)?.id, address as usize);
+        self.entries[place] = None;
+        self.vacant.insert(place);
+        if self.places.get(&id) == Some(&place) {
+            self.places.remove(&id);
+            let has_duplicates = self.entries.len() - self.vacant.len() > self.places.len();
+            let find = || self.entries.iter().position(|entry| entry.is_some_and(|it| it.id == id));
+            self.places.extend(has_duplicates.then(find).flatten().map(|other| (id, other)));
+        }
+        Ok(id)
+    }
+
+    pub(crate) fn get(&self, address: u64) -> Result<&Entry> {
+        usize::try_from(address).ok().and_then(|place| self.entries.get(place)?.as_ref()).ok_or(Errno::INVAL)
+    }
+
+    pub(crate) fn address_of(&self, id: PeerId) -> u64 {
+        self.places.get(&id).map_or(FI_ADDR_NOTAVAIL, |&place| place as u64)
+    }
+}

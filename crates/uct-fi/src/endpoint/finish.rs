@@ -1,0 +1,125 @@
+//! Turns the end of a request into a completion.
+
+use uct::Error;
+use uct::raw::Finished;
+use uct::tag::Envelope;
+
+use super::Endpoint;
+use super::access::Notice;
+use super::operation::Operation;
+use crate::completion::{Completion, Failure};
+use crate::domain::Resources;
+use crate::errno::Errno;
+use crate::sys::*;
+
+impl Endpoint {
+    #[inline(always)]
+    pub(super) fn finish(&mut self, finished: Finished, resources: &mut Resources) {
+        let operation = self.operations.get(finished.ticket);
+        match finished.message {
+            Some(message)
+                if message.len <= operation.capacity
+                    && operation.kind & (FI_RECV | FI_MULTI_RECV) == FI_RECV =>
+            {
+                self.succeed(operation, self.describe(&operation, message, resources), resources);
+            }
+            _ => self.finish_other(finished, operation, resources),
+        }
+    }
+
+    #[inline(never)]
+    fn finish_other(&mut self, finished: Finished, mut operation: Operation, resources: &mut Resources) {
+        if !finished.is_last {
+            operation.kind &= !FI_MULTI_RECV;
+        }
+        match (operation.extra, finished.result, finished.message) {
+            _ if operation.kind == 0 => {}
+            (Some(key), ..) => self.finish_extra(key as usize, finished, operation, resources),
+            (None, Err(error), _) => self.fail(operation, error, resources),
+            (None, Ok(()), Some(message)) => {
+                operation.address += finished.offset;
+                let mut completion = self.describe(&operation, message, resources);
+                completion.entry.len = message.len.min(operation.capacity);
+                match message.len - completion.entry.len {
+                    0 => self.succeed(operation, completion, resources),
+                    overflow => {
+                        self.bindings.fail(completion, Failure { overflow, ..Errno::TRUNC.into() }, resources)
+                    }
+                }
+            }
+            // The next message did not fit, so there is only the release of the memory to report.
+            (None, Ok(()), None) if operation.kind & FI_MULTI_RECV != 0 => {
+                self.bindings.queue(
+                    FI_RECV,
+                    Operation { kind: FI_MULTI_RECV, ..operation }.completion(),
+                    resources,
+                );
+            }
+            (None, Ok(()), None) => self.succeed(operation, operation.completion(), resources),
+        }
+    }
+
+    fn finish_extra(
+        &mut self,
+        key: usize,
+        finished: Finished,
+        operation: Operation,
+        resources: &mut Resources,
+    ) {
+        let extra = &mut self.operations.extras[key];
+        (extra.requests, extra.failure) = (extra.requests - 1, extra.failure.or(finished.result.err()));
+        self.operations.extra_requests -= 1;
+        if extra.failure.is_none() {
+            extra.results.store_next(finished.value);
+        }
+        if extra.requests > 0 {
+            return;
+        }
+        let extra = self.operations.extras.remove(key);
+        match (extra.failure, extra.notice) {
+            (Some(error), _) => self.fail(operation, error, resources),
+            (None, Some((data, len))) => {
+                self.notices.push_back(Notice { ep: extra.ep, data, len, operation })
+            }
+            (None, None) => self.succeed(operation, operation.completion(), resources),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn describe(
+        &self,
+        operation: &Operation,
+        message: Envelope,
+        resources: &Resources,
+    ) -> Completion {
+        let entry = CqEntry {
+            op_context: operation.context,
+            flags: operation.kind | message.data().map_or(0, |_| FI_REMOTE_CQ_DATA),
+            len: message.len,
+            buf: operation.address,
+            data: message.data().unwrap_or(0).into(),
+            tag: message.tag,
+        };
+        let source = match self.reports_sources {
+            true => self.peers.address_of(message.from, self.bindings.address_vector(resources)),
+            false => FI_ADDR_NOTAVAIL,
+        };
+        Completion { entry, source }
+    }
+
+    #[inline(always)]
+    pub(super) fn succeed(&self, operation: Operation, completion: Completion, resources: &mut Resources) {
+        self.bindings.count(operation.kind, resources);
+        if operation.is_queued || operation.kind & FI_MULTI_RECV != 0 {
+            self.bindings.queue(operation.kind, completion, resources);
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, operation: Operation, error: Error, resources: &mut Resources) {
+        if operation.kind & FI_RECV != 0 && error == Error::Closed {
+            return self.orphans.push(operation);
+        }
+        self.bindings.fail(operation.completion(), error.into(), resources);
+    }
+}
