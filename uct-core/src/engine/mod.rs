@@ -7,6 +7,7 @@ pub(crate) mod endpoint;
 mod import_cache;
 mod imports;
 pub(crate) mod in_link;
+mod last_mapped;
 mod leases;
 mod life;
 mod linger;

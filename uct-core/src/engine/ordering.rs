@@ -103,6 +103,7 @@ impl Core {
         let endpoint = self.endpoint(ep)?;
         endpoint.check_open()?;
         endpoint.fence();
+        self.imports.forget_last();
         fence(SeqCst);
         Ok(())
     }
@@ -110,6 +111,7 @@ impl Core {
     pub(crate) fn fence_all(&mut self) -> Result<()> {
         self.check_process()?;
         self.endpoints.iter_mut().for_each(|(_, endpoint)| endpoint.fence());
+        self.imports.forget_last();
         fence(SeqCst);
         Ok(())
     }

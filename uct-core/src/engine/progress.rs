@@ -60,7 +60,7 @@ impl Engine {
 
     /// As [`arm_for_work`](Self::arm_for_work), for a caller who takes the events that wait.
     pub(crate) fn arm_for_events(&mut self) -> bool {
-        let has_none = |core: &Core| core.deferred.is_empty() && !core.requests.has_finished();
+        let has_none = |core: &Core| core.deferred.is_empty() && core.requests.finished.first().is_none();
         // Arming can finish a request.
         !self.core.process.is_current()
             || (has_none(&self.core) && self.arm_for_work() && has_none(&self.core))

@@ -11,7 +11,7 @@ use super::{Core, wire};
 use crate::memory::{readable, writable};
 use crate::packer::pack_into;
 use crate::payload::Keeper;
-use crate::transport::{Direction, Fill, InFlight};
+use crate::transport::{Direction, Fill, Id, InFlight};
 use crate::{
     Atomic, Choice, Ep, Error, Local, Packer, Payload, Posted, Refused, Result, Rkey, Status, Token, Tx,
 };
@@ -54,7 +54,7 @@ impl Sender<'_> {
         token: Token,
         unpack: impl FnOnce(Payload<'_>),
     ) -> Result<Status> {
-        let bytes = match self.core.mapped(rkey) {
+        let bytes = match self.core.mapped(rkey.ep, rkey.id) {
             Some(memory) => readable(memory, offset, len)?,
             None => match self.core.get_copy(rkey.ep, rkey.id, offset, len, token)? {
                 Some(bytes) => bytes,
@@ -165,12 +165,25 @@ impl Core {
 
     #[inline(always)]
     pub(crate) fn put_slice(&mut self, rkey: Rkey, offset: u64, bytes: &[u8]) -> Result<()> {
-        match self.mapped(rkey) {
-            Some(memory) => writable(memory, offset, bytes.len()).map(|to| _ = self.store(to, bytes.into())),
-            None => self.put_copy(rkey.ep, rkey.id, offset, bytes.len(), &mut move |room| {
-                Ok(room.copy_from(bytes.into()))
-            }),
+        if let Some(to) =
+            self.imports.if_last(rkey.id).and_then(|all| all.slice(offset.try_into().ok()?, bytes.len()))
+            && self.process.is_current()
+        {
+            self.store(to, bytes.into());
+            return Ok(());
         }
+        self.put_elsewhere(rkey.ep, rkey.id, offset, bytes)
+    }
+
+    #[inline(never)]
+    fn put_elsewhere(&mut self, ep: Ep, id: Id, offset: u64, bytes: &[u8]) -> Result<()> {
+        let Some(memory) = self.mapped(ep, id) else {
+            return self
+                .put_copy(ep, id, offset, bytes.len(), &mut move |room| Ok(room.copy_from(bytes.into())));
+        };
+        self.store(writable(memory, offset, bytes.len())?, bytes.into());
+        self.imports.remember(id);
+        Ok(())
     }
 
     #[inline(always)]
@@ -181,7 +194,7 @@ impl Core {
         max_len: usize,
         pack: impl FnOnce(&mut Packer<'_>),
     ) -> Result<()> {
-        match self.mapped(rkey) {
+        match self.mapped(rkey.ep, rkey.id) {
             Some(memory) => pack_into(writable(memory, offset, max_len)?, pack).map(drop),
             None => self.put_copy(rkey.ep, rkey.id, offset, max_len, &mut filling(pack)),
         }
@@ -197,7 +210,7 @@ impl Core {
     ) -> Result<Posted, Refused> {
         let mut source = InFlight::new(source, false, self.attributes.max_spans)?;
         let len = source.left();
-        let Some(memory) = self.mapped(rkey) else {
+        let Some(memory) = self.mapped(rkey.ep, rkey.id) else {
             return self.transfer((rkey.ep, rkey.id), offset, Direction::Put, source, token);
         };
         let copied = writable(memory, offset, len).map(|mut to| {
@@ -215,7 +228,7 @@ impl Core {
         token: Token,
     ) -> Result<Posted, Refused> {
         let mut sink = InFlight::new(sink, true, self.attributes.max_spans)?;
-        let Some(memory) = self.mapped(rkey) else {
+        let Some(memory) = self.mapped(rkey.ep, rkey.id) else {
             return self.transfer((rkey.ep, rkey.id), offset, Direction::Get, sink, token);
         };
         let copied = readable(memory, offset, sink.left()).map(|bytes| sink.fill(bytes));
@@ -232,17 +245,17 @@ impl Core {
         op: Atomic,
         token: Option<Token>,
     ) -> Result<Option<u64>> {
-        match self.mapped(rkey) {
+        match self.mapped(rkey.ep, rkey.id) {
             Some(memory) => op.apply(writable(memory, offset, op.width())?).map(Some),
             None => self.apply(rkey.ep, rkey.id, offset, op, token),
         }
     }
 
-    /// The memory of `rkey`, if it is mapped and may be touched now.
+    /// The memory of an import, if it is mapped and may be touched now.
     #[inline(always)]
-    fn mapped(&self, rkey: Rkey) -> Option<&Memory> {
-        let Route::Mapped(memory) = &self.imports.get(rkey.id)?.route else { return None };
-        (self.endpoints.get(rkey.ep)?.gate.is_empty() && self.process.is_current()).then_some(memory)
+    fn mapped(&self, ep: Ep, id: Id) -> Option<&Memory> {
+        let Route::Mapped(memory) = &self.imports.get(id)?.route else { return None };
+        (self.endpoints.get(ep)?.gate.is_empty() && self.process.is_current()).then_some(memory)
     }
 
     #[inline(always)]

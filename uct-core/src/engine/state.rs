@@ -9,7 +9,7 @@ use ucs::os::Process;
 
 use super::deferred::Deferred;
 use super::endpoint::{Endpoint, Endpoints};
-use super::imports::Import;
+use super::last_mapped::Imports;
 use super::leases::Leases;
 use super::ordering::FlushAll;
 use super::{InlineLane, Typed, wire};
@@ -17,7 +17,7 @@ use crate::memory::RegionCache;
 use crate::request::Requests;
 use crate::settings::{IMPORT_CACHE, MAX_IMPORTS};
 use crate::tag::Tags;
-use crate::transport::{Link, PrivateDomain, Switchboard, Table};
+use crate::transport::{Link, PrivateDomain, Switchboard};
 use crate::{Attributes, Domain, Ep, Error, Features, Result, Settings};
 
 pub(super) const MAX_LANES: usize = 16;
@@ -40,7 +40,7 @@ pub struct Core {
     pub(crate) requests: Requests,
     pub(crate) tags: Tags,
     pub(crate) deferred: Deferred,
-    pub(super) imports: Table<Import>,
+    pub(super) imports: Imports,
     pub(super) leases: Leases,
     pub(super) regions: RegionCache,
     pub(super) flushes: Slab<FlushAll>,
@@ -91,7 +91,7 @@ impl Core {
             requests: Requests::new(settings),
             tags: Tags::new(settings),
             deferred: Deferred::default(),
-            imports: Table::default(),
+            imports: Imports::default(),
             leases: Leases::default(),
             regions: RegionCache::default(),
             flushes: Slab::new(),
@@ -163,6 +163,7 @@ impl Core {
 
     /// Changes an endpoint, and has `progress` look at it if that is now needed.
     pub(crate) fn update(&mut self, ep: Ep, change: impl FnOnce(&mut Endpoint)) {
+        self.imports.forget_last();
         self.endpoints.update(ep, |endpoint| {
             change(endpoint);
             if endpoint.has_closed() {

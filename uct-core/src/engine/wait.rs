@@ -7,6 +7,8 @@ use crate::Ep;
 
 /// Idle rounds without a hint to the CPU, which would add to the latency of a prompt answer.
 const TIGHT_SPINS: u32 = 64;
+/// Idle rounds that take about as long as a round trip through shared memory.
+const FRESH_SPINS: u32 = 48;
 /// Idle rounds before a wait looks at the clock.
 const SPINS: u32 = 160;
 /// A spinning wait yields this often, to find out whether others want its CPU.
@@ -116,6 +118,13 @@ impl Backoff {
         if self.contention.should_pause(&self.idle) {
             self.pause();
         }
+    }
+
+    /// Whether the last work was only a moment ago, and nobody else wants the CPU. An answer is then likely to come so soon that
+    /// an outer loop would add to its latency.
+    #[inline(always)]
+    pub fn is_fresh(&self) -> bool {
+        self.idle.rounds < FRESH_SPINS && self.contention.yields_left == 0
     }
 
     #[cold]

@@ -36,10 +36,9 @@ mod messages;
 pub use access::Remote;
 pub use messages::Until;
 
-use crate::request::{Index, Notify};
+use crate::request::Notify;
 use crate::tag::{Envelope, Tagged};
-use crate::transport::Core;
-use crate::{Error, Iface, Result, Ticket};
+use crate::{Error, Iface, Result, Ticket, Tx};
 
 /// The end of a raw request, or one message of a [multi-receive](Tagged::recv_many_raw).
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +60,6 @@ pub struct Finished {
 
 impl<I: Iface> Tagged<I> {
     /// Takes the oldest raw request that has finished.
-    #[inline(always)]
     pub fn next_finished(&mut self) -> Option<Finished> {
         let core = &mut self.engine().core;
         let index = core.requests.pop_finished()?;
@@ -75,10 +73,36 @@ impl<I: Iface> Tagged<I> {
             is_last: true,
         };
         match entry.notify {
-            Notify::Queue => core.requests.close_unowned(index),
-            _ => finished = core.take_unusual(index, finished),
+            Notify::Whole => core.close_multi(index),
+            Notify::Part { whole, offset } => {
+                (finished.ticket, finished.offset) = (core.requests.ticket(whole), offset);
+                core.requests.close_unowned(index);
+                finished.is_last = core.take_part(whole);
+            }
+            _ => core.requests.close_unowned(index),
         }
         Some(finished)
+    }
+
+    /// The same, if that is a receive of one message which has succeeded. It is quicker, as it has less to tell.
+    #[inline(always)]
+    pub fn next_received(&mut self) -> Option<(Ticket, Envelope)> {
+        let requests = &mut self.engine().core.requests;
+        let index = requests.finished.first()?;
+        let entry = &requests[index];
+        if !entry.is_received() || !matches!(entry.notify, Notify::Queue) {
+            return None;
+        }
+        let received = (requests.ticket(index), entry.envelope);
+        requests.pop_finished();
+        requests.close_unowned(index);
+        Some(received)
+    }
+
+    /// Whether [`next_finished`](Self::next_finished) has anything to give.
+    #[inline(always)]
+    pub fn has_finished(&self) -> bool {
+        self.core().requests.finished.first().is_some()
     }
 
     /// Takes back a raw receive that is waiting for a message, and returns whether it did. It then finishes with
@@ -92,21 +116,5 @@ impl<I: Iface> Tagged<I> {
             core.finish(ticket.index, Err(Error::Cancelled));
         }
         is_withdrawn
-    }
-}
-
-impl Core {
-    #[inline(never)]
-    fn take_unusual(&mut self, index: Index, mut finished: Finished) -> Finished {
-        match self.requests[index].notify {
-            Notify::Whole => self.close_multi(index),
-            Notify::Part { whole, offset } => {
-                (finished.ticket, finished.offset) = (self.requests.ticket(whole), offset);
-                self.requests.close_unowned(index);
-                finished.is_last = self.take_part(whole);
-            }
-            _ => self.requests.close_unowned(index),
-        }
-        finished
     }
 }

@@ -210,7 +210,7 @@ pub(crate) struct Requests {
     last_stamp: u64,
     pub(super) lending: super::Lending,
     /// The [raw](crate::raw) requests that are done.
-    finished: List,
+    pub(crate) finished: List,
 }
 
 impl Requests {
@@ -392,10 +392,6 @@ impl Requests {
     #[inline(always)]
     pub(crate) fn pop_finished(&mut self) -> Option<Index> {
         self.finished.first().inspect(|&index| self.finished.pop(&self.entries[index as usize]))
-    }
-
-    pub(crate) fn has_finished(&self) -> bool {
-        self.finished.first().is_some()
     }
 
     pub(crate) fn wake_all(&mut self) {

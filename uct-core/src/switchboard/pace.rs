@@ -6,9 +6,9 @@
 use std::time::{Duration, Instant};
 
 /// The time between looks at the sockets while some peer is on the network, and while none is.
-const NETWORK_PERIOD: Duration = Duration::from_micros(35);
+const NETWORK_PERIOD: Duration = Duration::from_micros(25);
 const PERIOD: Duration = Duration::from_millis(1);
-const CLOCK_EVERY: Duration = Duration::from_micros(16);
+const CLOCK_EVERY: Duration = Duration::from_micros(12);
 /// The most calls, and records, between two looks at the clock.
 const MAX_CALLS: u32 = 32;
 const MAX_RECORDS: u32 = 256;

@@ -64,6 +64,12 @@ impl Filter {
         Self { truncates: true, ..self }
     }
 
+    /// A copy for a call that is not inlined. It is made field by field, so that the original can stay in registers.
+    #[inline(always)]
+    pub(super) fn copy(&self) -> Self {
+        Self { ..*self }
+    }
+
     /// The number of the message, if it is for one that was claimed.
     #[inline(always)]
     pub(super) fn claim(self) -> Option<u64> {

@@ -46,7 +46,7 @@ impl Core {
             if !entry.finish(Ok(())) {
                 self.report_finished(index);
             }
-        } else if !self.match_eager(envelope, bytes)? {
+        } else if !self.match_eager(ep, header, bytes)? {
             return Ok(true);
         }
         Ok(self.tags.posted.may_want(envelope.context()))
@@ -54,7 +54,8 @@ impl Core {
 
     /// For any message that is not for the oldest receive. Returns whether it has gone straight to another.
     #[inline(never)]
-    fn match_eager(&mut self, envelope: Envelope, bytes: Racy<'_>) -> Result<bool> {
+    fn match_eager(&mut self, ep: Ep, header: Header, bytes: Racy<'_>) -> Result<bool> {
+        let envelope = Envelope::new(ep, header, bytes.len());
         let number = self.count_arrival(envelope.from, eager_cost(bytes.len()))?;
         let receive = self.take_receive(envelope);
         if let Some(index) = receive
@@ -141,7 +142,7 @@ impl Core {
     ) -> Ticket {
         let (ticket, entry) =
             self.requests.open_in(kind, found.is_none().then_some(&mut self.tags.posted.fresh));
-        (entry.filter, entry.stage) = (filter, Stage::Fresh);
+        (entry.filter, entry.stage) = (filter.copy(), Stage::Fresh);
         equip(entry);
         if let Some(place) = found {
             self.give(place, ticket.index);

@@ -215,7 +215,11 @@ impl Unexpected {
     #[inline(always)]
     pub(super) fn find(&mut self, filter: &Filter) -> Option<usize> {
         let oldest = self.messages.get(self.head)?;
-        if oldest.fits(filter) && filter.claim().is_none() { Some(self.head) } else { self.search(*filter) }
+        if oldest.fits(filter) && filter.claim().is_none() {
+            Some(self.head)
+        } else {
+            self.search(filter.copy())
+        }
     }
 
     #[inline(never)]

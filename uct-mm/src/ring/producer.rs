@@ -21,9 +21,9 @@ const ZERO_AHEAD: usize = 256;
 const OWN_AHEAD: usize = 16 << 10;
 const PREFETCH_AHEAD: usize = 1024;
 const GROWTH: usize = 4;
-/// So many laps with payloads of this length make a ring grow although it is not full.
+/// After so many laps a ring grows although it is not full, if it holds fewer than so many records.
 const CRAMPED_LAPS: u64 = 8;
-const CRAMPED_FROM: usize = 4096;
+const CRAMPED_BELOW: usize = 128;
 
 /// The memory that the rings of one iface share.
 #[derive(Debug)]
@@ -276,11 +276,11 @@ impl Producer {
         if self.has_room(len) { Ok(()) } else { self.grow(budget) }
     }
 
-    /// Whether long records have gone round many times, and memory is plentiful. Their lines are faster to write
-    /// once they have left the consumer's cache.
+    /// Whether records have gone round a short ring many times, and memory is plentiful. Each lap costs a marker and four
+    /// credits, and lines are faster to write once they have left the consumer's cache.
     fn is_cramped(&self, len: usize, budget: &Budget) -> bool {
         let laps = self.cursor.position().wrapping_sub(self.arrival) / self.cursor.size as u64;
-        len >= CRAMPED_FROM
+        self.cursor.size < CRAMPED_BELOW * footprint(len)
             && laps >= CRAMPED_LAPS
             && budget.used + self.next_size(budget) <= budget.limit / 4
     }

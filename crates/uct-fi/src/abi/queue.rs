@@ -133,11 +133,14 @@ unsafe extern "C" fn read(this: &CqFid, entries: *mut u8, count: usize) -> isize
 #[inline(never)]
 unsafe extern "C" fn readfrom(this: &CqFid, entries: *mut u8, count: usize, sources: *mut u64) -> isize {
     counted(|| {
-        this.inner.member.shared.poll(|domain| {
-            // SAFETY: the contract.
-            let taken = unsafe { this.inner.take(domain, entries, count, sources) };
-            (taken, taken.is_ok())
-        })
+        this.inner.member.shared.poll(
+            #[inline(always)]
+            |domain| {
+                // SAFETY: the contract.
+                let taken = unsafe { this.inner.take(domain, entries, count, sources) };
+                (taken, taken != Err(Errno::AGAIN))
+            },
+        )
     })
 }
 

@@ -59,16 +59,22 @@ impl Shared {
         act(unsafe { &mut *self.domain.get() })
     }
 
-    /// Progresses, and then `looks`, which also says whether it has found anything. Callers poll in loops that never yield,
-    /// so this does if other processes want the CPU.
+    /// Progresses, and then `looks`, which also says whether it has found anything. Just after traffic it repeats that for a
+    /// moment. Callers poll in loops that never yield, so this does if other processes want the CPU.
     #[inline(always)]
-    pub(super) fn poll<T>(&self, look: impl FnOnce(&mut Domain) -> (T, bool)) -> T {
-        let (work, (result, has_found)) = self.with(
-            #[inline(always)]
-            |domain| (domain.progress(), look(domain)),
-        );
-        back_off(work + usize::from(has_found));
-        result
+    pub(super) fn poll<T>(&self, mut look: impl FnMut(&mut Domain) -> (T, bool)) -> T {
+        let backoff = backoff();
+        loop {
+            let (work, (result, has_found)) = self.with(
+                #[inline(always)]
+                |domain| (domain.progress(), look(domain)),
+            );
+            let mut backoff = backoff.borrow_mut();
+            backoff.after(work + usize::from(has_found));
+            if has_found || work > 0 || !backoff.is_fresh() {
+                return result;
+            }
+        }
     }
 
     /// Progresses and sleeps until `attempt` gives something, `timeout` has passed, or `wakeup` is interrupted.
@@ -97,7 +103,7 @@ impl Shared {
             } else if work > 0 {
                 busy = Instant::now();
             }
-            back_off(work);
+            backoff().borrow_mut().after(work);
             if left.is_zero() {
                 return Ok(None);
             }
@@ -105,10 +111,13 @@ impl Shared {
     }
 }
 
+/// This thread's. Finding it takes a call, which a loop should make only once.
 #[inline(always)]
-fn back_off(work: usize) {
+fn backoff() -> &'static RefCell<Backoff> {
     thread_local!(static BACKOFF: RefCell<Backoff> = const { RefCell::new(Backoff::new()) });
-    BACKOFF.with_borrow_mut(|backoff| backoff.after(work));
+    const { assert!(!std::mem::needs_drop::<Backoff>()) };
+    // SAFETY: it has no destructor, so it lasts as long as its thread, which the reference cannot leave.
+    unsafe { &*BACKOFF.with(std::ptr::from_ref) }
 }
 
 /// Makes the wait object of a queue or a counter. Each gets an fd, whichever kind was asked for.

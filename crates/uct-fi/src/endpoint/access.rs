@@ -105,7 +105,7 @@ impl Endpoint {
             } else {
                 self.worker.am_short(ep, NOTICE, words.as_flattened())
             } {
-                Ok(()) => self.succeed(operation, operation.completion(), resources),
+                Ok(()) => self.succeed(&operation, operation.completion(), resources),
                 Err(Error::WouldBlock) => {
                     full.extend((!is_full).then_some(ep));
                     self.notices.push_back(notice);

@@ -14,21 +14,23 @@ use crate::sys::*;
 
 impl Endpoint {
     #[inline(always)]
-    pub(super) fn finish(&mut self, finished: Finished, resources: &mut Resources) {
-        let operation = self.operations.get(finished.ticket);
-        match finished.message {
-            Some(message)
-                if message.len <= operation.capacity
-                    && operation.kind & (FI_RECV | FI_MULTI_RECV) == FI_RECV =>
-            {
-                self.succeed(operation, self.describe(&operation, message, resources), resources);
-            }
-            _ => self.finish_other(finished, operation, resources),
+    pub(super) fn finish_next(&mut self, resources: &mut Resources) {
+        let Some((ticket, message)) = self.worker.next_received() else {
+            return self.finish_other(resources);
+        };
+        let operation = self.operations.get(ticket);
+        if message.len <= operation.capacity && operation.kind != 0 {
+            self.succeed(operation, self.describe(operation, &message, resources), resources);
+        } else {
+            self.report_message(*operation, message, resources);
         }
     }
 
     #[inline(never)]
-    fn finish_other(&mut self, finished: Finished, mut operation: Operation, resources: &mut Resources) {
+    fn finish_other(&mut self, resources: &mut Resources) {
+        let Some(finished) = self.worker.next_finished() else { return };
+        let mut operation = *self.operations.get(finished.ticket);
+        operation.address += finished.offset;
         if !finished.is_last {
             operation.kind &= !FI_MULTI_RECV;
         }
@@ -36,17 +38,7 @@ impl Endpoint {
             _ if operation.kind == 0 => {}
             (Some(key), ..) => self.finish_extra(key as usize, finished, operation, resources),
             (None, Err(error), _) => self.fail(operation, error, resources),
-            (None, Ok(()), Some(message)) => {
-                operation.address += finished.offset;
-                let mut completion = self.describe(&operation, message, resources);
-                completion.entry.len = message.len.min(operation.capacity);
-                match message.len - completion.entry.len {
-                    0 => self.succeed(operation, completion, resources),
-                    overflow => {
-                        self.bindings.fail(completion, Failure { overflow, ..Errno::TRUNC.into() }, resources)
-                    }
-                }
-            }
+            (None, Ok(()), Some(message)) => self.report_message(operation, message, resources),
             // The next message did not fit, so there is only the release of the memory to report.
             (None, Ok(()), None) if operation.kind & FI_MULTI_RECV != 0 => {
                 self.bindings.queue(
@@ -55,7 +47,20 @@ impl Endpoint {
                     resources,
                 );
             }
-            (None, Ok(()), None) => self.succeed(operation, operation.completion(), resources),
+            (None, Ok(()), None) => self.succeed(&operation, operation.completion(), resources),
+        }
+    }
+
+    #[inline(never)]
+    fn report_message(&self, operation: Operation, message: Envelope, resources: &mut Resources) {
+        let mut completion = self.describe(&operation, &message, resources);
+        completion.entry.len = message.len.min(operation.capacity);
+        match message.len - completion.entry.len {
+            _ if operation.kind == 0 => {}
+            0 => self.succeed(&operation, completion, resources),
+            overflow => {
+                self.bindings.fail(completion, Failure { overflow, ..Errno::TRUNC.into() }, resources)
+            }
         }
     }
 
@@ -81,7 +86,7 @@ impl Endpoint {
             (None, Some((data, len))) => {
                 self.notices.push_back(Notice { ep: extra.ep, data, len, operation })
             }
-            (None, None) => self.succeed(operation, operation.completion(), resources),
+            (None, None) => self.succeed(&operation, operation.completion(), resources),
         }
     }
 
@@ -89,7 +94,7 @@ impl Endpoint {
     pub(super) fn describe(
         &self,
         operation: &Operation,
-        message: Envelope,
+        message: &Envelope,
         resources: &Resources,
     ) -> Completion {
         let entry = CqEntry {
@@ -108,7 +113,7 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    pub(super) fn succeed(&self, operation: Operation, completion: Completion, resources: &mut Resources) {
+    pub(super) fn succeed(&self, operation: &Operation, completion: Completion, resources: &mut Resources) {
         self.bindings.count(operation.kind, resources);
         if operation.is_queued || operation.kind & FI_MULTI_RECV != 0 {
             self.bindings.queue(operation.kind, completion, resources);

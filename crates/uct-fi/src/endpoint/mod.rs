@@ -121,8 +121,8 @@ impl Endpoint {
         }
         let Self { worker, peers, bindings, .. } = self;
         let mut work = Iface::progress(worker, |tx, event| on_event(peers, bindings, resources, tx, event));
-        while let Some(finished) = self.worker.next_finished() {
-            self.finish(finished, resources);
+        while self.worker.has_finished() {
+            self.finish_next(resources);
             work += 1;
         }
         if !self.notices.is_empty() {

@@ -89,7 +89,7 @@ impl Extra {
 #[derive(Default)]
 pub(super) struct Operations {
     /// By the index of the request. An entry is left as it is when that has finished.
-    by_request: Vec<Option<(Ticket, Operation)>>,
+    by_request: Vec<(Option<Ticket>, Operation)>,
     pub(super) extras: Slab<Extra>,
     /// The sum of their requests.
     pub(super) extra_requests: usize,
@@ -101,12 +101,12 @@ impl Operations {
         if self.by_request.len() <= ticket.index() {
             self.grow(ticket.index());
         }
-        self.by_request[ticket.index()] = Some((ticket, operation));
+        self.by_request[ticket.index()] = (Some(ticket), operation);
     }
 
     #[cold]
     fn grow(&mut self, index: usize) {
-        self.by_request.resize(index + 1, None);
+        self.by_request.resize(index + 1, Default::default());
     }
 
     /// Keeps an operation that has one or more requests.
@@ -117,17 +117,13 @@ impl Operations {
     }
 
     #[inline(always)]
-    pub(super) fn get(&self, ticket: Ticket) -> Operation {
-        self.by_request[ticket.index()].expect("each request was inserted").1
+    pub(super) fn get(&self, ticket: Ticket) -> &Operation {
+        &self.by_request[ticket.index()].1
     }
 
     /// The requests that have this context, or had.
     pub(super) fn with_context(&self, context: Context) -> impl Iterator<Item = Ticket> {
-        self.by_request
-            .iter()
-            .flatten()
-            .filter(move |(_, it)| it.context == context)
-            .map(|&(ticket, _)| ticket)
+        self.by_request.iter().filter(move |(_, it)| it.context == context).filter_map(|&(ticket, _)| ticket)
     }
 
     /// The endpoints with operations whose callers may think them finished.

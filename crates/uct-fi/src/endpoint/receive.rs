@@ -1,8 +1,8 @@
 //! Receives, and the ways to look at a message first.
 #![allow(unsafe_code)]
 
-use uct::Error;
 use uct::tag::Filter;
+use uct::{Ep, Error};
 
 use super::operation::Operation;
 use super::{Call, Endpoint, Kind};
@@ -14,49 +14,59 @@ use crate::sys::*;
 
 const UNUSUAL: u64 = FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD;
 
+#[inline(always)]
+fn filter(kind: Kind, (tag, ignore): (u64, u64), sender: Option<Ep>) -> Filter {
+    let filter = Filter::masked(tag, !ignore).in_context(kind as u8).truncating();
+    sender.map_or(filter, |ep| filter.from(ep))
+}
+
 impl Endpoint {
+    /// `tags` are the tag and the bits of it to ignore.
     #[inline(always)]
     pub(crate) fn receive(
         &mut self,
         kind: Kind,
-        (tag, ignore): (u64, u64),
+        tags: (u64, u64),
         sink: Buffers<'_>,
         call: Call,
         resources: &mut Resources,
     ) -> Result<()> {
-        // The default of many buffers is meant for untagged receives.
-        let flags = call.flags.unwrap_or(if kind == Kind::Tagged {
-            self.rx_flags & !FI_MULTI_RECV
-        } else {
-            self.rx_flags
-        });
+        // A default of many messages to a buffer is meant for untagged ones.
+        let defaults = if kind == Kind::Tagged { self.rx_flags & !FI_MULTI_RECV } else { self.rx_flags };
+        let (flags, Call { peer, context, .. }) = (call.flags.unwrap_or(defaults), call);
+        if flags & UNUSUAL == 0 {
+            let operation = self.begin_receive(kind, sink, context, flags, resources)?;
+            let ep = self.sender(kind, peer, resources)?;
+            if self.post(filter(kind, tags, ep), sink, operation).is_ok() {
+                return Ok(());
+            }
+        }
+        self.receive_slowly(kind, tags, sink, Call::with_flags(peer, context, flags), resources)
+    }
+
+    #[inline(always)]
+    fn begin_receive(
+        &self,
+        kind: Kind,
+        sink: Buffers<'_>,
+        context: Context,
+        flags: u64,
+        resources: &Resources,
+    ) -> Result<Operation> {
         check_flags(flags, RX_FLAGS | UNUSUAL | FI_MORE | FI_REMOTE_CQ_DATA)?;
         ensure(self.is_enabled, Errno::OPBADSTATE)?;
-        let operation = Operation {
-            context: call.context,
-            kind: FI_RECV | kind.flag(),
-            is_queued: self.bindings.admit(FI_RECV, flags, resources)?,
-            address: sink.address(),
-            capacity: sink.len(),
-            extra: None,
-        };
-        let mut filter = Filter::masked(tag, !ignore).in_context(kind as u8).truncating();
-        let has_claimed = flags & (FI_PEEK | FI_CLAIM) == FI_CLAIM;
-        let is_directed =
-            call.peer != FI_ADDR_UNSPEC && self.directed_kinds & kind.flag() != 0 && !has_claimed;
-        let ep = is_directed.then(|| self.resolve(call.peer, resources)).transpose()?;
-        if let Some(ep) = ep {
-            filter = filter.from(ep);
-        }
-        let posted = if flags & UNUSUAL == 0 {
-            self.post(filter, sink, operation)
+        let is_queued = self.bindings.admit(FI_RECV, flags, resources)?;
+        let (address, capacity) = (sink.address(), sink.len());
+        Ok(Operation { context, kind: FI_RECV | kind.flag(), is_queued, address, capacity, extra: None })
+    }
+
+    /// The only peer that a receive is for, if there is one.
+    #[inline(always)]
+    fn sender(&mut self, kind: Kind, peer: u64, resources: &Resources) -> Result<Option<Ep>> {
+        if peer == FI_ADDR_UNSPEC || self.directed_kinds & kind.flag() == 0 {
+            Ok(None)
         } else {
-            self.receive_unusually(filter, sink, flags, operation, resources)?
-        };
-        match (posted, ep) {
-            (Ok(()), _) => Ok(()),
-            (Err(error), Some(ep)) => self.refuse(ep, operation, error, resources),
-            (Err(error), None) => Err(error.into()),
+            self.resolve(peer, resources).map(Some)
         }
     }
 
@@ -68,50 +78,62 @@ impl Endpoint {
         Ok(())
     }
 
-    /// The inner error is the worker's refusal of a receive with `filter`.
+    /// For a receive with unusual flags, or one that the worker refuses.
     #[inline(never)]
-    fn receive_unusually(
+    fn receive_slowly(
         &mut self,
-        filter: Filter,
+        kind: Kind,
+        tags: (u64, u64),
         sink: Buffers<'_>,
-        flags: u64,
-        operation: Operation,
+        call: Call,
         resources: &mut Resources,
-    ) -> Result<uct::Result<()>> {
-        match flags & UNUSUAL {
-            FI_MULTI_RECV => {
-                let &[range] = sink.ranges() else { return Err(Errno::INVAL) };
+    ) -> Result<()> {
+        let flags = call.flags.unwrap_or(0);
+        let operation = self.begin_receive(kind, sink, call.context, flags, resources)?;
+        if flags & UNUSUAL & !FI_DISCARD == FI_CLAIM {
+            return self.receive_claimed(sink, flags & FI_DISCARD != 0, operation, resources);
+        }
+        let ep = self.sender(kind, call.peer, resources)?;
+        let posted = match (flags & UNUSUAL, sink.ranges()) {
+            (0, _) => self.post(filter(kind, tags, ep), sink, operation),
+            (FI_MULTI_RECV, &[range]) => {
                 // SAFETY: as in `post`.
-                let ticket = unsafe { self.worker.recv_many_raw(filter, range, self.min_multi_recv) };
+                let ticket =
+                    unsafe { self.worker.recv_many_raw(filter(kind, tags, ep), range, self.min_multi_recv) };
                 let operation = Operation { kind: operation.kind | FI_MULTI_RECV, ..operation };
-                return Ok(ticket.map(|ticket| self.operations.insert(ticket, operation)));
+                ticket.map(|ticket| self.operations.insert(ticket, operation))
             }
-            flags if flags & (FI_PEEK | FI_MULTI_RECV) == FI_PEEK => {
-                self.peek(filter, flags, operation, resources)?
-            }
-            flags if flags & !FI_DISCARD == FI_CLAIM => {
-                let claim = *self.claims.get(&operation.context).ok_or(Errno::INVAL)?;
-                let filter = Filter::claimed(claim).truncating();
-                let posted = if flags & FI_DISCARD == 0 {
-                    self.post(filter, sink, operation)
-                } else {
-                    self.discard(filter)
-                };
-                match posted {
-                    Ok(()) if flags & FI_DISCARD == 0 => {}
-                    Ok(()) => self.succeed(
-                        operation,
-                        self.describe(&operation, claim.envelope, resources),
-                        resources,
-                    ),
-                    Err(error @ (Error::Limit { .. } | Error::Forked)) => return Err(error.into()),
-                    Err(error) => self.fail(operation, error, resources),
-                }
-                self.claims.remove(&operation.context);
+            (FI_MULTI_RECV, _) => return Err(Errno::INVAL),
+            _ if flags & (FI_PEEK | FI_MULTI_RECV) == FI_PEEK => {
+                return self.peek(filter(kind, tags, ep), flags, operation, resources);
             }
             _ => return Err(Errno::BADFLAGS),
+        };
+        match (posted, ep) {
+            (Err(error), Some(ep)) => self.refuse(ep, operation, error, resources),
+            _ => Ok(posted?),
         }
-        Ok(Ok(()))
+    }
+
+    fn receive_claimed(
+        &mut self,
+        sink: Buffers<'_>,
+        discards: bool,
+        operation: Operation,
+        resources: &mut Resources,
+    ) -> Result<()> {
+        let claim = *self.claims.get(&operation.context).ok_or(Errno::INVAL)?;
+        let filter = Filter::claimed(claim).truncating();
+        match if discards { self.discard(filter) } else { self.post(filter, sink, operation) } {
+            Ok(()) if discards => {
+                self.succeed(&operation, self.describe(&operation, &claim.envelope, resources), resources)
+            }
+            Ok(()) => {}
+            Err(error @ (Error::Limit { .. } | Error::Forked)) => return Err(error.into()),
+            Err(error) => self.fail(operation, error, resources),
+        }
+        self.claims.remove(&operation.context);
+        Ok(())
     }
 
     fn peek(
@@ -133,7 +155,7 @@ impl Endpoint {
             self.claims.extend(self.worker.claim(filter).map(|claim| (operation.context, claim)));
         }
         // The answer is all that a peek gives, so it is queued even where completions must be asked for.
-        self.bindings.queue(FI_RECV, self.describe(&operation, envelope, resources), resources);
+        self.bindings.queue(FI_RECV, self.describe(&operation, &envelope, resources), resources);
         Ok(())
     }
 

@@ -100,7 +100,7 @@ impl Endpoint {
         }
         // SAFETY: the buffers are valid until the operation is reported, which is after its request has finished.
         match unsafe { self.worker.send_raw(ep, header, source.ranges(), until) } {
-            Ok(None) => self.succeed(operation, operation.completion(), resources),
+            Ok(None) => self.succeed(&operation, operation.completion(), resources),
             Ok(Some(ticket)) => self.operations.insert(ticket, operation),
             Err(error) => return self.refuse(ep, operation, error, resources),
         }
@@ -123,7 +123,7 @@ impl Endpoint {
     ) -> Result<()> {
         // SAFETY: the copy is kept, and left alone, until the request has finished or the worker is dropped.
         match unsafe { self.worker.send_raw(ep, header, &[NonNull::from(&copy[..])], until) } {
-            Ok(None) => self.succeed(operation, operation.completion(), resources),
+            Ok(None) => self.succeed(&operation, operation.completion(), resources),
             Ok(Some(ticket)) => {
                 let extra = Extra { copy, ..Extra::new(ep, !operation.is_queued && until != Until::Matched) };
                 self.operations.insert_with(&[ticket], operation, extra);

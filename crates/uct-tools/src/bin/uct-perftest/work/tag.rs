@@ -25,8 +25,9 @@ type Worker = Tagged<AnyIface>;
 
 pub(super) struct TagBench<'a> {
     tagged: Worker,
-    sources: Vec<Allocation>,
-    sinks: Vec<Allocation>,
+    /// One for each message in flight, end to end, and each on cache lines of its own.
+    sources: Allocation,
+    sinks: Allocation,
     side: Side<'a>,
 }
 
@@ -48,17 +49,21 @@ struct Side<'a> {
 type Sending<'m> = Request<&'m mut [u8]>;
 type Receiving<'m> = Request<&'m mut [u8], Envelope>;
 
+fn stride(size: usize) -> usize {
+    size.max(1).next_multiple_of(CACHE_LINE)
+}
+
 /// Makes `count` operations on the slices in turn, with one in flight on each.
 #[inline(always)]
 fn keep_in_flight<'m, R>(
     (tagged, side): (&mut Worker, &mut Side<'_>),
-    memory: &'m mut [Allocation],
+    memory: &'m mut [u8],
     count: u64,
     mut post: impl FnMut(&mut Worker, &mut Side<'_>, &'m mut [u8]) -> Result<R>,
     mut finish: impl FnMut(&mut Worker, &mut Side<'_>, R) -> Result<&'m mut [u8]>,
 ) -> Result<()> {
     let (mut window, size) = (Vec::new(), side.size);
-    for slice in memory.iter_mut().take(count as usize) {
+    for slice in memory.chunks_mut(stride(size)).take(count as usize) {
         window.push(Some(post(tagged, side, &mut slice[..size])?));
     }
     let mut to_post = count - window.len() as u64;
@@ -84,8 +89,7 @@ impl<'a> TagBench<'a> {
     ) -> Result<Self> {
         let size = spec.size();
         let memory = |used| {
-            let count = if used || spec.test.is_ping_pong() { spec.tag_window() } else { 0 };
-            (0..count).map(|_| private(size)).collect::<Result<_>>()
+            private(if used || spec.test.is_ping_pong() { spec.tag_window() * stride(size) } else { 1 })
         };
         let (sources, sinks) = (memory(role.leads)?, memory(role.follows)?);
         let ours = Offer { address: iface.address().to_vec(), key: None, only_cpu: host::only_cpu() };
@@ -157,7 +161,7 @@ impl<'a> TagBench<'a> {
     #[inline(never)]
     fn ping_pong(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
         let Self { tagged, side, .. } = self;
-        let (source, sink) = (&mut self.sources[0][..side.size], &mut self.sinks[0][..side.size]);
+        let (source, sink) = (&mut self.sources[..side.size], &mut self.sinks[..side.size]);
         for _ in 0..count {
             if side.role.leads {
                 side.send(tagged, source)?;
@@ -207,7 +211,7 @@ impl<'a> TagBench<'a> {
     /// One receive and one send at a time, for a side that must not block in either: it sleeps, or is its own peer.
     fn post_in_turn(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
         let Self { tagged, side, sources, sinks } = self;
-        let (mut source, mut sink) = (&mut sources[0][..side.size], &mut sinks[0][..side.size]);
+        let (mut source, mut sink) = (&mut sources[..side.size], &mut sinks[..side.size]);
         tagged.scope(|tagged, scope| {
             for _ in 0..count {
                 let receive = scope.post_recv(tagged, side.filter(), sink).map_err(explain)?;
