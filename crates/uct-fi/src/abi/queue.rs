@@ -111,11 +111,19 @@ impl Queue {
         domain.resources.queues[self.member.id].read(count, |index, completion| {
             // SAFETY: the caller vouches for the room, and `index` is below `count`.
             unsafe {
-                let to = entries.add(index * self.entry_len);
-                if self.entry_len == size_of::<CqEntry>() {
-                    to.cast::<CqEntry>().write_unaligned(completion.entry);
-                } else {
-                    to.copy_from_nonoverlapping((&raw const completion.entry).cast(), self.entry_len);
+                let (to, entry) = (entries.add(index * self.entry_len).cast::<CqEntry>(), &completion.entry);
+                // Field by field: a wider load would wait until the stores that made the entry have left the core.
+                (&raw mut (*to).op_context).write_volatile(entry.op_context);
+                if self.entry_len > offset_of!(CqEntry, flags) {
+                    (&raw mut (*to).flags).write_volatile(entry.flags);
+                    (&raw mut (*to).len).write_volatile(entry.len);
+                }
+                if self.entry_len > offset_of!(CqEntry, buf) {
+                    (&raw mut (*to).buf).write_volatile(entry.buf);
+                    (&raw mut (*to).data).write_volatile(entry.data);
+                }
+                if self.entry_len > offset_of!(CqEntry, tag) {
+                    (&raw mut (*to).tag).write_volatile(entry.tag);
                 }
                 if !sources.is_null() {
                     sources.add(index).write(completion.source);
