@@ -1,6 +1,6 @@
 /* UCX doing the work that README.md beside this file defines. `cargo xtask bench` builds and runs it.
  *
- *   echo ITERATIONS | ucx_yardstick TEST TRANSPORT SIZE
+ *   echo ITERATIONS | ucx_yardstick TEST TRANSPORT SIZE [--fresh]
  *
  * Each line of input starts a run in new processes, which prints one line of JSON with its "ns_per_op".
  * One program serves many runs because loading UCX takes several times as long as a run.
@@ -35,6 +35,7 @@ enum { BLOB = 2048, MAX_WINDOW = 32, WINDOW_BYTES = 64 << 20, MAX_SECONDS = 60 }
 static const char *test, *transport;
 static size_t size, stride, window = 1; /* each of the `window` messages in flight has its own buffers */
 static long iterations;
+static int fresh; /* the tag tests write each source and read each sink */
 static int side, control; /* side 0 starts the exchange and reports */
 static char *source, *sink;
 static uint64_t sent, received;
@@ -260,6 +261,7 @@ static inline void finish(void *request) {
 }
 
 static inline void *tag_send(size_t slot, size_t length) {
+    if (fresh) memset(source + slot * stride, (int)++sent, length);
     return ucp_tag_send_nbx(ucp_ep, source + slot * stride, length, 7, &plain);
 }
 
@@ -267,10 +269,16 @@ static inline void *tag_recv(size_t slot, size_t length) {
     return ucp_tag_recv_nbx(ucp_worker, sink + slot * stride, length, 7, -1, &plain);
 }
 
+static inline void read_sink(size_t slot) {
+    const volatile char *bytes = sink + slot * stride;
+    for (size_t at = 0; fresh && at < size; at += 64) received += bytes[at];
+}
+
 static void tag_lat(long count) {
     while (count--) {
         if (side == 0) finish(tag_send(0, size));
         finish(tag_recv(0, size));
+        read_sink(0);
         if (side == 1) finish(tag_send(0, size));
     }
 }
@@ -279,6 +287,7 @@ static void tag_bw(long count) {
     void *requests[MAX_WINDOW] = {0};
     for (long i = 0, slot = 0; i < count + (long)window; i++, slot = slot + 1 < (long)window ? slot + 1 : 0) {
         finish(requests[slot]);
+        if (side == 1 && i >= (long)window && i - (long)window < count) read_sink(slot);
         requests[slot] = i >= count ? NULL : side == 0 ? tag_send(slot, size) : tag_recv(slot, size);
     }
     finish(side == 0 ? tag_recv(0, 8) : tag_send(0, 8));
@@ -377,7 +386,8 @@ _Noreturn static void run_test(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4) die("usage: echo ITERATIONS | ucx_yardstick TEST TRANSPORT SIZE");
+    fresh = argc == 5 && strcmp(argv[4], "--fresh") == 0;
+    if (argc != 4 + fresh) die("usage: echo ITERATIONS | ucx_yardstick TEST TRANSPORT SIZE [--fresh]");
     test = argv[1], transport = argv[2], size = MAX(0, atol(argv[3]));
     while (scanf("%ld", &iterations) == 1) {
         if (size == 0 || iterations < 1) die("SIZE and ITERATIONS must be positive");

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
 use uct::PeerId;
 
 use crate::errno::{Errno, Result};
@@ -16,8 +15,8 @@ pub(crate) struct AddressVector {
     entries: Vec<Option<Entry>>,
     /// A table gives out its lowest.
     vacant: BTreeSet<usize>,
-    /// The first place of each peer.
-    places: HashMap<PeerId, usize>,
+    /// The places of each peer.
+    places: BTreeSet<(PeerId, usize)>,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +34,7 @@ impl AddressVector {
             self.entries.len() - 1
         });
         self.entries[place] = Some(Entry { name: *name, id });
-        self.places.entry(id).or_insert(place);
+        self.places.insert((id, place));
         Ok(place as u64)
     }
 
@@ -43,12 +42,7 @@ impl AddressVector {
         let (id, place) = (self.get(address)?.id, address as usize);
         self.entries[place] = None;
         self.vacant.insert(place);
-        if self.places.get(&id) == Some(&place) {
-            self.places.remove(&id);
-            let has_duplicates = self.entries.len() - self.vacant.len() > self.places.len();
-            let find = || self.entries.iter().position(|entry| entry.is_some_and(|it| it.id == id));
-            self.places.extend(has_duplicates.then(find).flatten().map(|other| (id, other)));
-        }
+        self.places.remove(&(id, place));
         Ok(id)
     }
 
@@ -57,6 +51,9 @@ impl AddressVector {
     }
 
     pub(crate) fn address_of(&self, id: PeerId) -> u64 {
-        self.places.get(&id).map_or(FI_ADDR_NOTAVAIL, |&place| place as u64)
+        self.places
+            .range((id, 0)..=(id, usize::MAX))
+            .next()
+            .map_or(FI_ADDR_NOTAVAIL, |&(_, place)| place as u64)
     }
 }

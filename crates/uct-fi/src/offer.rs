@@ -60,7 +60,8 @@ pub(crate) struct Attributes {
 impl Attributes {
     /// The hints of a caller who has given none.
     pub(crate) fn everything() -> Self {
-        let mut hints = Self { caps: CAPS, ..Self::default() };
+        let mut hints =
+            Self { caps: CAPS & !(FI_TAGGED_DIRECTED_RECV | FI_TAGGED_MULTI_RECV), ..Self::default() };
         hints.domain.mr_mode = MR_NEEDS | FI_MR_VIRT_ADDR;
         hints
     }

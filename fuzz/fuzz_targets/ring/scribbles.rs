@@ -56,7 +56,7 @@ pub fn play(input: &[u8]) -> SharedFile {
             POP => pop(&mut consumer).map(|record| assert!(record == model.pop_front() || !is_intact)),
             SHRINK => producer.shrink_if_idle(&mut budget).map(drop),
             _ => {
-                producer.expect_push();
+                producer.expect_push(true);
                 Ok(())
             }
         };

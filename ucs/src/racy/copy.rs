@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::sync::LazyLock;
 
 use crate::settings::{Setting, Settings, Size};
 
@@ -18,7 +19,10 @@ pub static STREAM_FROM: Setting<Option<Size>> = Setting::new(
 
 /// The length from which [`RacyMut::stream_from`](super::RacyMut::stream_from) beats a plain copy here.
 pub fn stream_threshold(settings: &Settings) -> usize {
-    settings.get(&STREAM_FROM).map_or_else(machine::stream_threshold, |size| size.0)
+    // A plain streaming loop wins on AMD once the data outgrows a last-level cache, and loses on Intel.
+    settings
+        .get(&STREAM_FROM)
+        .map_or_else(|| if machine::is_amd() { 16 << 20 } else { usize::MAX }, |size| size.0)
 }
 
 /// Copies `len` bytes. The ranges may overlap.
@@ -69,6 +73,13 @@ pub fn prefetch_for_write(address: *const u8) {
         std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
+}
+
+/// Whether [`prefetch_for_write`] takes a line from a CPU that polls it. On AMD that takes a store.
+#[doc(hidden)] // For sibling crates, and no part of the API.
+pub fn prefetch_takes_lines() -> bool {
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| cfg!(target_arch = "x86_64") && !machine::is_amd());
+    *ANSWER
 }
 
 /// The C library's tuned copy, called through a pointer whose value the compiler may not assume.
@@ -122,12 +133,11 @@ mod machine {
         true
     }
 
-    /// A plain streaming loop wins on AMD once the data outgrows a last-level cache, and loses on Intel.
-    pub(super) fn stream_threshold() -> usize {
+    pub(super) fn is_amd() -> bool {
         #[allow(unused_unsafe, reason = "the call is safe only in newer compilers")]
         // SAFETY: every x86-64 CPU has `cpuid`.
         let vendor = unsafe { std::arch::x86_64::__cpuid(0) };
-        if vendor.ebx == u32::from_le_bytes(*b"Auth") { 16 << 20 } else { usize::MAX }
+        vendor.ebx == u32::from_le_bytes(*b"Auth")
     }
 
     /// Streams whole 128-byte blocks to `to`, which is 64-byte aligned, and returns the bytes moved.
@@ -187,8 +197,8 @@ mod machine {
         false
     }
 
-    pub(super) fn stream_threshold() -> usize {
-        usize::MAX
+    pub(super) fn is_amd() -> bool {
+        false
     }
 
     pub(super) unsafe fn stream_blocks(_to: *mut u8, _from: *const u8, _len: usize) -> usize {

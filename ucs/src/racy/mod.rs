@@ -8,7 +8,7 @@ mod memory;
 mod view;
 mod word;
 
-pub use copy::{STREAM_FROM, prefetch_for_write, stream_threshold};
+pub use copy::{STREAM_FROM, prefetch_for_write, prefetch_takes_lines, stream_threshold};
 pub use memory::Memory;
 pub use view::{Racy, RacyMut};
 pub use word::RacyWord;

@@ -4,7 +4,7 @@ use ucs::racy::RacyMut;
 
 use super::endpoint::Op;
 use super::{Core, wire};
-use crate::{Ep, Error, Result, Rights};
+use crate::{Ep, Error, Result};
 
 impl Core {
     /// Hands `fill` the place for up to `len` bytes of a bulk record, of which `done` have come before. It says
@@ -28,13 +28,9 @@ impl Core {
             return self.land_tagged(ep, region, offset.saturating_add(done as u64), len, fill);
         }
         if kind == wire::PUT_PART {
-            // If this fails, so does the put's last record, which is answered.
-            if let Ok(block) = self.region(region, Rights::Write)
-                && let Ok(place) = block.writable(block.own_offset(offset).saturating_add(done as u64), len)
-            {
-                fill(place);
-            }
-            return Ok(());
+            let result =
+                self.put_target(region, offset.saturating_add(done as u64), len, |place| _ = fill(place));
+            return self.note_part(ep, result);
         }
         let endpoint = self.endpoint(ep)?;
         match endpoint.pending.front_mut() {

@@ -150,6 +150,8 @@ pub(crate) struct Endpoint {
     /// The first failure of a put of ours, for the next flush; and of one of the peer's, for its next `SYNC`.
     pub(crate) our_failure: Option<Error>,
     pub(crate) their_failure: Option<Error>,
+    /// That of a piece of the put that the peer is in the middle of.
+    pub(super) part_failure: Option<Error>,
     /// The peer's regions, by id, and whether one is being asked for.
     pub(super) imports: HashMap<u64, Known>,
     pub(crate) importing: bool,

@@ -78,13 +78,13 @@ impl Out<'_> {
                     let len = run.len();
                     self.link.send_bulk(self.ep, wire::PUT_PART, &[region, *offset], run)?;
                     source.read(len, |_| {});
-                    *offset += len as u64;
+                    *offset = offset.saturating_add(len as u64);
                     return Ok(false);
                 }
                 let len = source.left().min(self.piece());
                 let kind = if len == source.left() { wire::PUT_LAST } else { wire::PUT_PART };
                 self.record(kind, &[region, *offset], len, |room| pack(source, len, room))?;
-                *offset += len as u64;
+                *offset = offset.saturating_add(len as u64);
                 Ok(kind == wire::PUT_LAST)
             }
             Op::Get { region, offset, ref sink, .. } => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ucs::racy::Racy;
+use ucs::racy::{Racy, RacyMut};
 
 use super::endpoint::{Due, Op, Owed};
 use super::wire::{self, Answer};
@@ -39,14 +39,14 @@ impl Core {
         match kind {
             wire::PUT | wire::PUT_PART | wire::PUT_LAST => {
                 let ([region, offset], bytes) = wire::parse(record)?;
-                let block = self.region(region, Rights::Write);
-                let result = block.and_then(|block| {
-                    Ok(block.writable(block.own_offset(offset), bytes.len())?.copy_from(bytes) as u64)
-                });
+                let result = self.put_target(region, offset, bytes.len(), |place| _ = place.copy_from(bytes));
                 match kind {
-                    wire::PUT => self.keep_failure(ep, result),
-                    wire::PUT_LAST => self.answer(ep, Owed::Reply(result.into())),
-                    _ => Ok(()),
+                    wire::PUT => self.keep_failure(ep, result.map(|()| 0)),
+                    wire::PUT_PART => self.note_part(ep, result),
+                    _ => {
+                        let result = self.endpoint(ep)?.part_failure.take().map_or(result, Err);
+                        self.answer(ep, Owed::Reply(result.map(|()| bytes.len() as u64).into()))
+                    }
                 }
             }
             wire::ATOMIC | wire::FETCH => {
@@ -109,9 +109,26 @@ impl Core {
         }
     }
 
-    pub(super) fn region(&mut self, region: u64, needs: Rights) -> Result<Arc<Block>> {
+    fn region(&mut self, region: u64, needs: Rights) -> Result<Arc<Block>> {
         let block = self.regions.find(region)?;
         if block.rights().allow(needs) { Ok(block) } else { Err(Error::Denied) }
+    }
+
+    /// Hands `write` the place that a peer puts to.
+    pub(super) fn put_target(
+        &mut self,
+        region: u64,
+        offset: u64,
+        len: usize,
+        write: impl FnOnce(RacyMut<'_>),
+    ) -> Result<()> {
+        let block = self.region(region, Rights::Write)?;
+        block.writable(block.own_offset(offset), len).map(write)
+    }
+
+    /// Keeps the failure of a piece of a put for its last one, which is answered.
+    pub(super) fn note_part(&mut self, ep: Ep, result: Result<()>) -> Result<()> {
+        self.endpoint(ep).map(|endpoint| endpoint.part_failure = endpoint.part_failure.or(result.err()))
     }
 
     fn keep_failure(&mut self, ep: Ep, result: Result<u64>) -> Result<()> {

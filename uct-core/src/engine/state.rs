@@ -49,6 +49,7 @@ pub struct Core {
     pub(super) max_cached: usize,
     /// The iface is being dropped, and acts on no more records.
     pub(super) is_leaving: bool,
+    pub(crate) has_raw_receives: bool,
     pub(crate) attributes: Attributes,
     pub(crate) domain: Arc<dyn Domain>,
 }
@@ -99,6 +100,7 @@ impl Core {
             max_imports: settings.get(&MAX_IMPORTS).0,
             max_cached: settings.get(&IMPORT_CACHE).0,
             is_leaving: false,
+            has_raw_receives: false,
             attributes: Attributes::new("", "", Features::empty(), 0),
             domain: Arc::new(PrivateDomain::new(settings)),
         })
@@ -129,6 +131,13 @@ impl Core {
         self.endpoints
             .get(ep)
             .is_some_and(|it| it.pauses.is_empty() || (kind >= wire::CONTROL && it.outcome.is_none()))
+    }
+
+    /// Whether an answer to a record is likely to follow within a few dozen instructions. It is not behind a binding, whose
+    /// callers have layers of their own.
+    #[inline(always)]
+    pub fn answers_promptly(&self) -> bool {
+        !self.has_raw_receives
     }
 
     /// The link of an endpoint that is established.

@@ -61,6 +61,7 @@ impl<I: Iface> Tagged<I> {
     pub unsafe fn recv_raw(&mut self, filter: Filter, ranges: &[NonNull<[u8]>]) -> Result<Ticket> {
         let core = &mut self.engine().core;
         let found = core.prepare_receive(&filter)?;
+        core.has_raw_receives = true;
         Ok(core.post_receive(Kind::Receive, filter, found, |entry| {
             entry.notify = Notify::Queue;
             // SAFETY: the caller vouches for them.

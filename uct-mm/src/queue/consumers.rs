@@ -209,8 +209,9 @@ impl Inbound {
     #[inline(always)]
     fn drain(&mut self, host: &mut Host<'_>) -> usize {
         // A message is often answered, and this hides the handler's time behind the transfer of a cache line.
+        let is_prompt = host.core.answers_promptly();
         if let Some(outbound) = host.core.link::<ShmLink>().outbound(self.ep) {
-            outbound.ring.expect_push();
+            outbound.ring.expect_push(is_prompt);
         }
         // A look past an awaited record could miss the cache. That, and its credit, can wait for the next call.
         let (burst, mut work) = (if std::mem::take(&mut self.is_awaited) { 1 } else { BURST }, 0);

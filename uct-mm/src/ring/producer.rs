@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::compiler_fence;
 
 use ucs::accounting::Charge;
-use ucs::racy::RacyMut;
+use ucs::racy::{RacyMut, prefetch_for_write, prefetch_takes_lines};
 use uct_core::{Error, Result};
 
 use super::layout::{
@@ -12,7 +12,6 @@ use super::layout::{
     FORMAT_AT, Header, Introduction, MIN_SIZE, REACH_AT, WANTS_ROOM_AT, area, whole_words,
 };
 use super::{Segment, fence};
-use ucs::racy::prefetch_for_write;
 
 /// Payloads from this length on start on a cache line, which makes both copies faster.
 const ALIGN_FROM: usize = 256;
@@ -61,6 +60,7 @@ pub(crate) struct Producer {
     zeroed: usize,
     /// The length from which a record may be padded: zero while the next is likely to be an answer.
     padded_from: usize,
+    takes_lines_by_prefetch: bool,
     credit: u64,
     /// The credit at the last refusal.
     credit_refused: u64,
@@ -98,6 +98,7 @@ impl Producer {
             stop: Cursor::FIRST.end(),
             zeroed: 0,
             padded_from: ALIGN_FROM,
+            takes_lines_by_prefetch: prefetch_takes_lines(),
             credit: FIRST_POSITION,
             credit_refused: FIRST_POSITION,
             arrival: FIRST_POSITION,
@@ -183,11 +184,15 @@ impl Producer {
         Ok(())
     }
 
-    /// Readies the ring for an answer that may come soon.
+    /// Readies the ring for an answer. For one that `is_prompt` it starts to take the cache line from the consumer, who would
+    /// take it back before any other.
     #[inline(always)]
-    pub(crate) fn expect_push(&mut self) {
-        // This starts to take the cache line from the consumer. A prefetch would leave it shared.
-        self.segment.word(self.cursor.offset).store(Header::NONE.0, Relaxed);
+    pub(crate) fn expect_push(&mut self, is_prompt: bool) {
+        if is_prompt && self.takes_lines_by_prefetch {
+            prefetch_for_write(self.segment.view().address(self.cursor.offset));
+        } else if is_prompt {
+            self.segment.word(self.cursor.offset).store(Header::NONE.0, Relaxed);
+        }
         self.padded_from = 0;
     }
 

@@ -123,7 +123,7 @@ proptest! {
                     prop_assert_eq!(outcome, Err(Error::Denied));
                 }
                 Step::Abandon(_) => {}
-                Step::Expect => ring.producer.expect_push(),
+                Step::Expect => ring.producer.expect_push(true),
                 Step::Pop(times) => for _ in 0..times {
                     let expected = model.pop_front();
                     let drained = expected.is_none();

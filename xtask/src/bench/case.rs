@@ -32,6 +32,11 @@ const HEADLINE: &[&str] = &[
     "tag_bw:auto:65536",
     "tag_bw:auto:1048576",
     "tag_bw:auto:16777216",
+    "tag_lat:auto:65536:--fresh",
+    "tag_lat:auto:1048576:--fresh",
+    "tag_bw:auto:65536:--fresh",
+    "tag_bw:auto:1048576:--fresh",
+    "tag_bw:auto:16777216:--fresh",
     "tag_bw:tcp:1048576",
     "mpool::64",
     "rcache_hit::1",
@@ -55,7 +60,7 @@ pub(super) struct Case {
     /// Empty for a test within one process.
     pub(super) transport: String,
     pub(super) size: u64,
-    /// For `uct-perftest` alone.
+    /// For `uct-perftest` alone, but for `--fresh`.
     pub(super) flags: Vec<String>,
 }
 

@@ -31,7 +31,7 @@ const SWEEP: Effort = Effort { rounds: 9, run: Duration::from_millis(50) };
 /// two CPUs that nothing else uses. benches/README.md defines the work.
 #[derive(clap::Args)]
 pub(crate) struct Bench {
-    /// TEST:TRANSPORT:SIZE, such as am_lat:posix:8 or mpool::64; a fourth part is a flag for uct-perftest alone
+    /// TEST:TRANSPORT:SIZE, such as am_lat:posix:8 or mpool::64; a fourth part is a flag for uct-perftest, of which UCX shares --fresh
     #[arg(value_name = "CASE")]
     cases: Vec<Case>,
     /// Measure and rewrite only this part of the page

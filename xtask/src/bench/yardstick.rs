@@ -36,6 +36,7 @@ impl Yardstick {
         // Between two processes of one host, that is what `auto` chooses.
         let transport = if case.transport == "auto" { "posix" } else { &case.transport };
         command.args([&case.test, transport, &case.size.to_string()]);
+        command.args(case.flags.iter().filter(|flag| *flag == "--fresh"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().context("cannot start the yardstick")?;
         Ok(Session { lines: BufReader::new(child.stdout.take().expect("it was piped")), child })

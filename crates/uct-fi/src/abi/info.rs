@@ -3,15 +3,19 @@
 use std::ffi::{CStr, c_char};
 use std::ptr::NonNull;
 
+use super::arguments::array;
 use super::object::Out;
 use super::provider::{NAME, VERSION};
 use super::status;
+use crate::address_vector::Name;
 use crate::errno::{Errno, Result};
 use crate::offer::{self, Attributes};
 use crate::sys::*;
 
 /// A newer libfabric copies each structure at its own size, so each gets this much, in zeros.
 const ROOM: usize = 1024;
+/// The source address of an offer. An endpoint has no address before it is open, but callers take the length from this.
+const UNBOUND: Name = [0; size_of::<Name>()];
 
 pub(super) unsafe extern "C" fn getinfo(
     version: u32,
@@ -34,7 +38,7 @@ pub(super) unsafe extern "C" fn getinfo(
             None => offer::meet(&Attributes::everything(), &settings),
         };
         let offer = offer.map_err(|hint| {
-            tracing::info!("fi_getinfo: the provider cannot meet the caller's {hint}");
+            tracing::debug!("fi_getinfo: the provider cannot meet the caller's {hint}");
             Errno::NODATA
         })?;
         out.write(build(&offer, version)?);
@@ -66,10 +70,12 @@ unsafe fn check_names(hints: &Info) -> Result<(), &'static str> {
             [hints.domain_attr.as_ref().map(|it| it.name), hints.fabric_attr.as_ref().map(|it| it.name)];
         names.into_iter().flatten().all(|name| name.is_null() || CStr::from_ptr(name) == NAME)
     };
+    // SAFETY: the same.
+    let source = unsafe { array(hints.src_addr, hints.src_addrlen) }.unwrap_or_default();
     match hints {
-        Info { addr_format: 0, src_addr: 0, dest_addr: 0, .. } if are_ours => Ok(()),
-        _ if are_ours => Err("addresses or their format"),
-        _ => Err("name of the fabric or domain"),
+        _ if !are_ours => Err("name of the fabric or domain"),
+        Info { addr_format: 0, dest_addr: 0, .. } if source.is_empty() || source == UNBOUND => Ok(()),
+        _ => Err("addresses or their format"),
     }
 }
 
@@ -78,6 +84,8 @@ fn build(offer: &Attributes, api_version: u32) -> Result<*mut Info> {
     let name = || allocate(*b"uct\0").map(<*mut _>::cast);
     allocate(Info {
         caps: offer.caps,
+        src_addr: allocate(UNBOUND)?.cast(),
+        src_addrlen: UNBOUND.len(),
         tx_attr: allocate(offer.tx)?,
         rx_attr: allocate(offer.rx)?,
         ep_attr: allocate(offer.ep)?,

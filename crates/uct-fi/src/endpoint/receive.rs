@@ -136,6 +136,8 @@ impl Endpoint {
         Ok(())
     }
 
+    /// It does not progress. `MPI_Dist_graph_create` of MPICH 5 miscounts if its first probe sees a peer's message before
+    /// MPICH has delivered the rank's own.
     fn peek(
         &mut self,
         filter: Filter,
@@ -143,7 +145,6 @@ impl Endpoint {
         operation: Operation,
         resources: &mut Resources,
     ) -> Result<()> {
-        self.progress(resources);
         let Some(envelope) = self.worker.probe(filter) else {
             self.bindings.fail(operation.completion(), Errno::NOMSG.into(), resources);
             return Ok(());

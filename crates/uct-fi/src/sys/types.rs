@@ -23,7 +23,7 @@ pub(crate) struct Info {
     pub(crate) addr_format: u32,
     pub(crate) src_addrlen: usize,
     pub(crate) dest_addrlen: usize,
-    pub(crate) src_addr: usize,
+    pub(crate) src_addr: *mut u8,
     pub(crate) dest_addr: usize,
     pub(crate) handle: usize,
     pub(crate) tx_attr: *mut TxAttr,
