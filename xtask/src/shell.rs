@@ -17,6 +17,17 @@ pub(crate) fn user_cache() -> Result<PathBuf> {
     chosen.or_else(|| Some(env::home_dir()?.join(".cache"))).context("HOME is not set")
 }
 
+/// The folder `name` in the user's cache, with `packages` from conda-forge. They are installed unless it has the file `sign`.
+pub(crate) fn conda_prefix(name: &str, packages: &[&str], sign: &str) -> Result<PathBuf> {
+    let prefix = user_cache()?.join(name);
+    if !prefix.join(sign).exists() {
+        eprintln!("installing {} in {}", packages.join(", "), prefix.display());
+        let mut micromamba = Command::new("micromamba");
+        output(micromamba.args(["create", "-qy", "-c", "conda-forge", "-p"]).arg(&prefix).args(packages))?;
+    }
+    Ok(prefix)
+}
+
 /// Runs `command`, which must succeed.
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;

@@ -52,6 +52,7 @@ pub(super) const SWEEPS: &[(&str, &[&str])] =
 /// UCX's active messages end at about 8 KiB.
 const MESSAGE_SIZES: &[u64] = &[8, 32, 128, 512, 2 << 10, 8 << 10];
 const BULK_SIZES: &[u64] = &[8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 2 << 20, 16 << 20];
+const MPI_SIZES: &[u64] = &[8, 64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 1 << 20, 16 << 20];
 
 /// Written `TEST:TRANSPORT:SIZE[:FLAG]...`.
 #[derive(Clone, Debug)]
@@ -81,6 +82,12 @@ impl Case {
             }
         }
         cases
+    }
+
+    /// The same, for MPI.
+    pub(super) fn of_mpi() -> Vec<Self> {
+        let case = |test: &str, size| Self { test: test.into(), transport: "MPI".into(), size, flags: vec![] };
+        ["tag_lat", "tag_bw"].iter().flat_map(|test| MPI_SIZES.iter().map(move |&size| case(test, size))).collect()
     }
 
     /// The size, in the unit that the test gives it.

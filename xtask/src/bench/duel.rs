@@ -28,18 +28,29 @@ pub(super) struct Outcome {
     pub(super) case: Case,
     /// Each side's median time for one operation.
     pub(super) ours_ns: f64,
-    pub(super) ucx_ns: f64,
+    pub(super) rival_ns: f64,
     /// The median of the rounds' ratios of speed. Above 1, ours is faster.
     pub(super) ratio: f64,
     pub(super) quartiles: [f64; 2],
-    pub(super) ucx_version: String,
+    /// Whom it is against.
+    pub(super) rival: String,
+}
+
+impl Outcome {
+    /// From the times of our rounds and of the rival's.
+    pub(super) fn new(case: &Case, times: [Vec<f64>; 2], rival: &str) -> Self {
+        let [low, ratio, high] =
+            quartiles(times[0].iter().zip(&times[1]).map(|(ours, theirs)| theirs / ours).collect());
+        let [ours_ns, rival_ns] = times.map(|times| quartiles(times)[1]);
+        Self { case: case.clone(), ours_ns, rival_ns, ratio, quartiles: [low, high], rival: rival.into() }
+    }
 }
 
 pub(super) fn duel(case: &Case, ours: &Path, yardstick: &Yardstick, effort: Effort) -> Result<Outcome> {
     let time_ours = |iterations| ns_per_op(&perftest::run(ours, case, iterations)?);
     let mut ucx = yardstick.start(case)?;
     let first: Value = serde_json::from_str(&ucx.run(MIN_ITERATIONS)?)?;
-    let ucx_version = first["version"].as_str().unwrap_or_default().to_owned();
+    let rival = format!("UCX {}", first["version"].as_str().unwrap_or_default());
     let iterations = [calibrate(effort.run, time_ours)?, calibrate(effort.run, |n| ns_per_op(&ucx.run(n)?))?];
     let mut times = [Vec::new(), Vec::new()];
     for round in 0..effort.rounds as usize {
@@ -51,10 +62,7 @@ pub(super) fn duel(case: &Case, ours: &Path, yardstick: &Yardstick, effort: Effo
             times[side].push(if side == 0 { time_ours(count) } else { ns_per_op(&ucx.run(count)?) }?);
         }
     }
-    let [low, ratio, high] =
-        quartiles(times[0].iter().zip(&times[1]).map(|(ours, ucx)| ucx / ours).collect());
-    let [ours_ns, ucx_ns] = times.map(|times| quartiles(times)[1]);
-    Ok(Outcome { case: case.clone(), ours_ns, ucx_ns, ratio, quartiles: [low, high], ucx_version })
+    Ok(Outcome::new(case, times, &rival))
 }
 
 fn ns_per_op(line: &str) -> Result<f64> {
@@ -88,8 +96,8 @@ fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { case, ours_ns, ucx_ns, ratio, quartiles: [low, high], .. } = self;
-        write!(f, "{case}: ours {ours_ns:.1} ns, UCX {ucx_ns:.1} ns, ")?;
+        let Self { case, ours_ns, rival_ns, ratio, quartiles: [low, high], rival } = self;
+        write!(f, "{case}: ours {ours_ns:.1} ns, {rival} {rival_ns:.1} ns, ")?;
         write!(f, "{ratio:.2}x (quartiles {low:.2} to {high:.2})")
     }
 }

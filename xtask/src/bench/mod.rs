@@ -2,6 +2,7 @@
 
 mod case;
 mod duel;
+mod mpi;
 mod page;
 mod perftest;
 mod plot;
@@ -63,14 +64,17 @@ enum Part {
     Headline,
     /// The plots
     Sweeps,
+    /// The table and the plot of the libfabric provider under Open MPI
+    Mpi,
 }
 
 impl Part {
     /// The regions of the page that hold its figures, and its cases that UCX wins.
-    fn regions(self) -> [&'static str; 2] {
+    fn regions(self) -> &'static [&'static str] {
         match self {
-            Self::Headline => ["headline", "headline-losses"],
-            Self::Sweeps => ["sweeps", "sweep-losses"],
+            Self::Headline => &["headline", "headline-losses"],
+            Self::Sweeps => &["sweeps", "sweep-losses"],
+            Self::Mpi => &["mpi"],
         }
     }
 }
@@ -93,33 +97,43 @@ impl Bench {
 
     fn rewrite_page(&self) -> Result<()> {
         let page = self.page.clone().unwrap_or_else(|| workspace().join("docs/performance.md"));
-        let parts = self.only.map_or(vec![Part::Headline, Part::Sweeps], |part| vec![part]);
-        parts.iter().try_for_each(|part| page::check(&page, &part.regions()))?;
-        let sides = self.sides()?;
+        let parts = self.only.map_or(vec![Part::Headline, Part::Sweeps, Part::Mpi], |part| vec![part]);
+        parts.iter().try_for_each(|part| page::check(&page, part.regions()))?;
         for part in parts {
-            let (cases, effort) = match part {
-                Part::Headline => (Case::headline(), self.effort(FULL)),
-                Part::Sweeps => (Case::sweeps(), self.effort(SWEEP)),
+            let contents = match part {
+                Part::Headline => self.beside_ucx(&Case::headline(), FULL, |it| Ok(report::table(it)))?,
+                Part::Sweeps => self.beside_ucx(&Case::sweeps(), SWEEP, |it| save_plots(it, &page))?,
+                Part::Mpi => vec![self.under_mpi(&page)?],
             };
-            let outcomes = sides.measure(&cases, effort)?;
-            let figures = match part {
-                Part::Headline => report::table(&outcomes),
-                Part::Sweeps => save_plots(&outcomes, &page)?,
-            };
-            let [of_figures, of_losses] = part.regions();
-            page::rewrite(
-                &page,
-                of_figures,
-                &format!("{}\n{figures}", report::conditions(&outcomes, effort)),
-            )?;
-            page::rewrite(&page, of_losses, &report::losses(&outcomes))?;
+            part.regions().iter().zip(contents).try_for_each(|(name, text)| page::rewrite(&page, name, &text))?;
         }
         Ok(())
     }
 
+    /// The figures of `cases` as `show` gives them, and the cases that UCX wins.
+    fn beside_ucx(
+        &self,
+        cases: &[Case],
+        effort: Effort,
+        show: impl Fn(&[Outcome]) -> Result<String>,
+    ) -> Result<Vec<String>> {
+        let effort = self.effort(effort);
+        let outcomes = self.sides()?.measure(cases, effort)?;
+        let conditions = report::conditions(&outcomes[0].rival, effort);
+        Ok(vec![format!("{conditions}\n{}", show(&outcomes)?), report::losses(&outcomes)])
+    }
+
+    fn under_mpi(&self, page: &Path) -> Result<String> {
+        let effort = self.effort(SWEEP);
+        let outcomes = mpi::duel(&Case::of_mpi(), effort)?;
+        let plot = save_plot(outcomes.chunk_by(is_same_curve), "mpi", "the best other", page)?;
+        let conditions = report::conditions(&mpi::PACKAGES.join(", ").replace('=', " "), effort);
+        Ok(format!("{conditions}\n{}\n{plot}", report::table_of_rivals(&outcomes)))
+    }
+
     fn sides(&self) -> Result<Sides> {
         let yardstick = Yardstick::build(self.ucx.as_deref())?;
-        let ours = path::absolute(self.ours.clone().map_or_else(perftest::build, Ok)?)?;
+        let ours = path::absolute(self.ours.clone().map_or_else(|| perftest::build_release("uct-tools", "--bin=uct-perftest"), Ok)?)?;
         ensure!(ours.is_file(), "{} is not a program", ours.display());
         Ok(Sides { ours, yardstick })
     }
@@ -144,14 +158,25 @@ impl Sides {
 
 /// Writes a picture for each transport beside `page`, and returns the Markdown that shows them.
 fn save_plots(outcomes: &[Outcome], page: &Path) -> Result<String> {
-    let mut markdown = String::new();
-    for (transport, _) in SWEEPS {
-        let curves = outcomes.chunk_by(|a, b| a.case.size < b.case.size);
-        let curves: Vec<_> = curves.filter(|curve| curve[0].case.transport == *transport).collect();
-        let name = format!("performance-{transport}.svg");
-        fs::write(page.with_file_name(&name), plot::draw(&curves)?)
-            .with_context(|| format!("cannot write {name}"))?;
-        markdown += &format!("![uct and UCX on {transport}, against size]({name})\n\n");
-    }
-    Ok(markdown)
+    let save = |&(transport, _): &(&str, _)| {
+        let curves = outcomes.chunk_by(is_same_curve).filter(|curve| curve[0].case.transport == transport);
+        save_plot(curves, transport, "UCX", page)
+    };
+    SWEEPS.iter().map(save).collect()
+}
+
+fn save_plot<'a>(
+    curves: impl Iterator<Item = &'a [Outcome]>,
+    subject: &str,
+    rival: &str,
+    page: &Path,
+) -> Result<String> {
+    let name = format!("performance-{subject}.svg");
+    fs::write(page.with_file_name(&name), plot::draw(&curves.collect::<Vec<_>>(), rival)?)
+        .with_context(|| format!("cannot write {name}"))?;
+    Ok(format!("![uct and {rival} on {subject}, against size]({name})\n\n"))
+}
+
+fn is_same_curve(left: &Outcome, right: &Outcome) -> bool {
+    left.case.size < right.case.size
 }

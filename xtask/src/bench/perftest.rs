@@ -10,13 +10,13 @@ use serde_json::Value;
 use super::case::Case;
 use crate::shell::{output, workspace};
 
-/// Builds `uct-perftest` for release, and returns where it is.
-pub(super) fn build() -> Result<PathBuf> {
+/// Builds one `target` of a package for release, and returns where it is.
+pub(super) fn build_release(package: &str, target: &str) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.args(["build", "--release", "--bin", "uct-perftest", "--message-format=json-render-diagnostics"]);
+    cargo.args(["build", "--release", "-p", package, target, "--message-format=json-render-diagnostics"]);
     let messages = output(cargo.current_dir(workspace()))?;
-    let program = |line| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.into());
-    messages.lines().find_map(program).context("cargo built no program")
+    let file = |line| Some(serde_json::from_str::<Value>(line).ok()?["filenames"][0].as_str()?.into());
+    messages.lines().rev().find_map(file).context("cargo built nothing")
 }
 
 /// Runs `case` once, and returns the line of JSON with its result.

@@ -13,10 +13,10 @@ const COLUMNS: usize = 2;
 const FONT: &str = "sans-serif";
 /// Colours that stay apart for colour-blind readers.
 const OURS: RGBColor = RGBColor(0, 114, 178);
-const UCX: RGBColor = RGBColor(213, 94, 0);
+const THEIRS: RGBColor = RGBColor(213, 94, 0);
 
 /// Each curve has the outcomes of one test, by rising size.
-pub(super) fn draw(curves: &[&[Outcome]]) -> Result<String> {
+pub(super) fn draw(curves: &[&[Outcome]], rival: &str) -> Result<String> {
     let (rows, columns) = (curves.len().div_ceil(COLUMNS), curves.len().min(COLUMNS));
     let mut svg = String::new();
     {
@@ -24,7 +24,7 @@ pub(super) fn draw(curves: &[&[Outcome]]) -> Result<String> {
         let picture = SVGBackend::with_string(&mut svg, size).into_drawing_area();
         picture.fill(&WHITE)?;
         for (area, curve) in picture.split_evenly((rows, columns)).iter().zip(curves) {
-            panel(area, curve)?;
+            panel(area, curve, rival)?;
         }
         picture.present()?;
     }
@@ -32,7 +32,7 @@ pub(super) fn draw(curves: &[&[Outcome]]) -> Result<String> {
 }
 
 /// Both axes are logarithmic, which hides how far apart the lines are, so each size is labelled with its ratio.
-fn panel(area: &DrawingArea<SVGBackend<'_>, Shift>, curve: &[Outcome]) -> Result<()> {
+fn panel(area: &DrawingArea<SVGBackend<'_>, Shift>, curve: &[Outcome], rival: &str) -> Result<()> {
     let case = &curve[0].case;
     let is_latency = case.test.ends_with("_lat");
     let (quantity, label): (_, fn(f64) -> String) =
@@ -41,11 +41,11 @@ fn panel(area: &DrawingArea<SVGBackend<'_>, Shift>, curve: &[Outcome]) -> Result
         let point = |size: f64, ns| (size, if is_latency { ns } else { size / ns });
         curve.iter().map(|outcome| point(outcome.case.size as f64, time(outcome))).collect()
     };
-    let (ours, ucx) = (line(|outcome| outcome.ours_ns), line(|outcome| outcome.ucx_ns));
+    let (ours, theirs) = (line(|outcome| outcome.ours_ns), line(|outcome| outcome.rival_ns));
 
     let sizes: Vec<f64> = ours.iter().map(|&(size, _)| size).collect();
     let (smallest, largest) = extent(sizes.iter().copied());
-    let (low, high) = extent(ours.iter().chain(&ucx).map(|&(_, value)| value));
+    let (low, high) = extent(ours.iter().chain(&theirs).map(|&(_, value)| value));
     let (beside, above) = ((largest / smallest).powf(0.06), (high / low).powf(0.18).max(1.5));
     let (bottom, top) = (low / 1.5, high * above);
     let mut chart = ChartBuilder::on(area)
@@ -65,7 +65,7 @@ fn panel(area: &DrawingArea<SVGBackend<'_>, Shift>, curve: &[Outcome]) -> Result
         .x_label_formatter(&|&size| units::bytes(size as u64))
         .y_label_formatter(&|&value| label(value))
         .draw()?;
-    for (name, points, colour) in [("UCX", &ucx, UCX), ("uct", &ours, OURS)] {
+    for (name, points, colour) in [(rival, &theirs, THEIRS), ("uct", &ours, OURS)] {
         chart
             .draw_series(LineSeries::new(points.clone(), colour.filled().stroke_width(2)).point_size(3))?
             .label(name)

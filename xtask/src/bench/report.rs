@@ -6,8 +6,8 @@ use super::case::Case;
 use super::duel::{Effort, Outcome};
 use super::units;
 
-/// Where and how `outcomes` were measured.
-pub(super) fn conditions(outcomes: &[Outcome], Effort { rounds, run }: Effort) -> String {
+/// Where and how something was measured.
+pub(super) fn conditions(software: &str, Effort { rounds, run }: Effort) -> String {
     let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let field = |name| cpus.lines().find_map(|line| line.strip_prefix(name)?.trim_start().strip_prefix(": "));
     let mut cpu = field("model name").unwrap_or(std::env::consts::ARCH).to_owned();
@@ -15,9 +15,8 @@ pub(super) fn conditions(outcomes: &[Outcome], Effort { rounds, run }: Effort) -
     if let (Some(family), Some(model)) = (field("cpu family"), field("model")) {
         cpu += &format!(" (family {family}, model {model})");
     }
-    let version = outcomes.first().map_or("", |outcome| &outcome.ucx_version);
     format!(
-        "CPU: {cpu}. UCX {version}. Each case ran {rounds} times on each side, for about {} ms.\n",
+        "CPU: {cpu}. {software}. Each case ran {rounds} times on each side, for about {} ms.\n",
         run.as_millis()
     )
 }
@@ -25,12 +24,24 @@ pub(super) fn conditions(outcomes: &[Outcome], Effort { rounds, run }: Effort) -
 pub(super) fn table(outcomes: &[Outcome]) -> String {
     let mut table = "| Test | Transport | Size | `uct` | UCX | Ratio | Quartiles |\n".to_owned();
     table += "|---|---|---|---|---|---|---|\n";
-    for Outcome { case, ours_ns, ucx_ns, ratio, quartiles: [low, high], .. } in outcomes {
+    for Outcome { case, ours_ns, rival_ns, ratio, quartiles: [low, high], .. } in outcomes {
         let (test, transport, size) = (test(case), code(&case.transport), case.amount());
-        let (ours, ucx) = (units::time(*ours_ns), units::time(*ucx_ns));
+        let (ours, ucx) = (units::time(*ours_ns), units::time(*rival_ns));
         table += &format!(
             "| {test} | {transport} | {size} | {ours} | {ucx} | {ratio:.2} | {low:.2} to {high:.2} |\n"
         );
+    }
+    table
+}
+
+/// The same, for outcomes that each have a rival of their own.
+pub(super) fn table_of_rivals(outcomes: &[Outcome]) -> String {
+    let mut table = "| Test | Size | `uct` | The best other | Its time | Ratio | Quartiles |\n".to_owned();
+    table += "|---|---|---|---|---|---|---|\n";
+    for Outcome { case, ours_ns, rival_ns, ratio, quartiles: [low, high], rival } in outcomes {
+        let (test, size) = (test(case), case.amount());
+        let (ours, theirs) = (units::time(*ours_ns), units::time(*rival_ns));
+        table += &format!("| {test} | {size} | {ours} | {rival} | {theirs} | {ratio:.2} | {low:.2} to {high:.2} |\n");
     }
     table
 }
@@ -70,10 +81,10 @@ fn losses_are_listed_by_curve_and_doubtful_ones_say_so() {
     let outcome = |(case, ratio, high): (&str, _, _)| Outcome {
         case: case.parse().unwrap(),
         ours_ns: 1.0,
-        ucx_ns: ratio,
+        rival_ns: ratio,
         ratio,
         quartiles: [0.1, high],
-        ucx_version: String::new(),
+        rival: String::new(),
     };
     let outcomes = [
         ("am_bw:tcp:8", 0.5, 0.6),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::case::Case;
-use crate::shell::{output, run, user_cache, workspace};
+use crate::shell::{conda_prefix, run, workspace};
 
 const UCX_VERSION: &str = "1.22.0";
 const PROGRAM: &str = "ucx_yardstick";
@@ -79,12 +79,6 @@ fn has_ucx(prefix: &Path) -> bool {
 }
 
 fn install_ucx() -> Result<PathBuf> {
-    let prefix = user_cache()?.join(format!("ucx-{UCX_VERSION}"));
-    if !has_ucx(&prefix) {
-        eprintln!("installing UCX {UCX_VERSION} in {}", prefix.display());
-        let mut micromamba = Command::new("micromamba");
-        micromamba.args(["create", "-qy", "-c", "conda-forge", &format!("ucx={UCX_VERSION}"), "-p"]);
-        output(micromamba.arg(&prefix)).context("cannot install UCX; --ucx PREFIX names an installed one")?;
-    }
-    Ok(prefix)
+    conda_prefix(&format!("ucx-{UCX_VERSION}"), &[&format!("ucx={UCX_VERSION}")], HEADER)
+        .context("cannot install UCX; --ucx PREFIX names an installed one")
 }

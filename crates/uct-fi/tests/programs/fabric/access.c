@@ -98,7 +98,7 @@ CASE(a_registration_closes_while_its_peer_is_stopped) {
     finish(1, 0);
     barrier();
     OK(fi_read(me.ep, bytes, HUGE, NULL, me.peer, peer.address, peer.key, CONTEXT(2)));
-    raise(SIGSTOP);
+    OK(kill(getpid(), SIGSTOP));
     finish(2, FI_ENOKEY);
     OK(fi_write(me.ep, bytes, 8, NULL, me.peer, peer.address, peer.key, CONTEXT(3)));
     finish(3, FI_ENOKEY);
@@ -140,11 +140,12 @@ CASE(every_atomic_does_its_arithmetic) {
     for (enum fi_datatype type = FI_INT32; type <= FI_UINT64; type++) {
         for (enum fi_op op = FI_MIN; op <= FI_CSWAP; op++) {
             size_t width = type < FI_INT64 ? 4 : 8;
-            int64_t news[3], first[3], operands[3], compared[3], before[3], after[3], wanted[3];
+            int64_t news[3], first[3], operands[3], before[3], after[3], wanted[3];
             for (int i = 0; i < 3; i++) news[i] = expected(op, olds[i], values[i], type == FI_INT32 || type == FI_INT64);
             words(values, width, operands);
             OK(fi_inject_atomic(me.ep, words(olds, width, first), 3, me.peer, peer.address, peer.key, type, FI_ATOMIC_WRITE));
             if (op == FI_CSWAP) {
+                int64_t compared[3];
                 words(sixes, width, compared);
                 OK(fi_compare_atomic(me.ep, operands, 3, NULL, compared, NULL, before, NULL, me.peer, peer.address, peer.key, type, op, CONTEXT(1)));
             } else {

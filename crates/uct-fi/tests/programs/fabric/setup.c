@@ -1,7 +1,7 @@
 /* Hints, addresses and arguments, in one process. */
 #include "rig.h"
 
-#include <dirent.h>
+#include <glob.h>
 
 static int outcome(void (*change)(struct fi_info *)) {
     struct fi_info *hints = usual_hints(), *info = NULL;
@@ -37,11 +37,11 @@ CASE(only_hints_that_work_are_met) {
     OK(get_info(info, &again));
 }
 
-static int open_fds(void) {
-    int count = 0;
-    DIR *folder = opendir("/proc/self/fd");
-    while (readdir(folder)) count++;
-    closedir(folder);
+static size_t open_fds(void) {
+    glob_t found;
+    OK(glob("/proc/self/fd/*", 0, NULL, &found));
+    size_t count = found.gl_pathc;
+    globfree(&found);
     return count;
 }
 
@@ -55,7 +55,7 @@ CASE(many_addresses_open_nothing) {
     open_side(0);
     OK(fi_endpoint(me.domain, me.info, &other, NULL));
     for (int i = 0; i < COUNT; i++) OK(fi_getname(&other->fid, names[i], &len));
-    int before = open_fds();
+    size_t before = open_fds();
     GIVES(COUNT, fi_av_insert(me.av, names, COUNT, addresses, 0, NULL));
     progress();
     CHECK(open_fds() == before && addresses[0] == 1 && addresses[COUNT - 1] == COUNT);

@@ -11,7 +11,7 @@ enum { THREADS = 4, ROUNDS = 300 };
 static char bytes[LONG];
 
 static void *interrupt(void *unused) {
-    usleep(50000);
+    poll(NULL, 0, 50);
     OK(fi_cq_signal(me.cq));
     return unused;
 }
@@ -19,7 +19,7 @@ static void *interrupt(void *unused) {
 CASE(a_wait_sleeps_until_its_message) {
     if (split(0)) {
         for (int tag = 0; tag < 3; tag++) {
-            usleep(tag ? 1000000 : 0);
+            poll(NULL, 0, tag ? 1000 : 0);
             OK(fi_tsend(me.ep, "", 0, NULL, me.peer, tag, NULL));
             finish(0, 0);
         }
