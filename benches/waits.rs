@@ -1,19 +1,19 @@
 //! What waiting costs, beside a Unix socket: `cargo bench --bench waits`. Each side is a thread with an iface of its own.
 
+mod pair;
+
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use pair::{block_on, both, ifaces, in_turn, open, pin};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use uct::settings::NET_DEVICES;
 use uct::tag::{Filter, Tagged};
 use uct::tokio::{AsyncIface, AsyncTagged};
-use uct::{Buffer, Event, Iface, IfaceExt, Settings, Tx, Worker};
+use uct::{Buffer, Event, Iface, IfaceExt, Tx};
 
-const ROUNDS: usize = 11;
 const TRIPS: u32 = 3000;
 
 fn main() {
@@ -31,43 +31,8 @@ fn main() {
 
 /// Runs the two in turn, and prints the medians.
 fn compare(name: &str, ours: impl Fn() -> Duration, socket: impl Fn() -> Duration) {
-    let pairs = [(); ROUNDS].map(|()| (ours() / TRIPS, socket() / TRIPS));
-    let median = |of: fn((Duration, Duration)) -> f64| {
-        let mut values = pairs.map(of);
-        values.sort_by(f64::total_cmp);
-        values[ROUNDS / 2]
-    };
-    let (ours, socket) = (median(|it| it.0.as_secs_f64() * 1e6), median(|it| it.1.as_secs_f64() * 1e6));
-    let ratio = median(|(ours, socket)| ours.div_duration_f64(socket));
+    let [ours, socket, ratio] = in_turn(|| ours() / TRIPS, || socket() / TRIPS);
     println!("{name}: round trip of {ours:.1} µs, Unix socket {socket:.1} µs, {ratio:.2} times as long");
-}
-
-fn open(transport: &str) -> Worker {
-    let settings = Settings::default().with(&NET_DEVICES, "lo".parse().unwrap()).unwrap();
-    uct::open_with(transport, None, &settings).unwrap()
-}
-
-/// Keeps this thread on one of the CPUs that it may use, counted round.
-fn pin(number: usize) {
-    let allowed = sched_getaffinity(None).unwrap();
-    let mut set = CpuSet::new();
-    set.set((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).cycle().nth(number).unwrap());
-    sched_setaffinity(None, &set).unwrap();
-}
-
-/// Runs `side` for each of two ends on a CPU of its own, and returns the time of the first, which leads.
-fn both<T: Send>(ends: [T; 2], side: impl Fn(T, bool) -> Duration + Sync) -> Duration {
-    let (side, mut numbers) = (&side, 0..);
-    thread::scope(|threads| {
-        let spawn = |end| {
-            let number = numbers.next().unwrap();
-            threads.spawn(move || {
-                pin(number);
-                side(end, number == 0)
-            })
-        };
-        ends.map(spawn).map(|thread| thread.join().unwrap())[0]
-    })
 }
 
 /// Two pairs at once, all on one CPU.
@@ -83,13 +48,6 @@ fn crowded(pair: impl Fn() -> Duration + Sync) -> Duration {
     })
 }
 
-/// Each with the address of the other.
-fn ifaces(transport: &str) -> [(Worker, Vec<u8>); 2] {
-    let (left, right) = (open(transport), open(transport));
-    let addresses = (left.address().to_vec(), right.address().to_vec());
-    [(left, addresses.1), (right, addresses.0)]
-}
-
 /// Times the trips after a first one. A step sends if it is given true, and else receives.
 async fn trips(leads: bool, mut step: impl AsyncFnMut(bool)) -> Duration {
     let mut start = Instant::now();
@@ -101,10 +59,6 @@ async fn trips(leads: bool, mut step: impl AsyncFnMut(bool)) -> Duration {
         }
     }
     start.elapsed()
-}
-
-fn block_on<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap().block_on(future)
 }
 
 fn async_messages() -> Duration {

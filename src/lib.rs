@@ -59,11 +59,15 @@
 //!
 //! A [`Region`] is memory that peers may put to, get from and apply atomics to. A [`Buffer`] is memory that
 //! only its holder touches, for zero-copy calls. [`IfaceExt`] does the same work on plain slices.
+//! A [`SharedVec`] shares a vector of any [`Plain`] type without a copy.
 //!
-//! # Servers and async
+//! # Servers, threads and async
 //!
-//! A [`listener`] lets in clients that know only `host:port`. The feature `tokio` adds the module of that name,
-//! whose calls can be awaited.
+//! The module [`threads`] has handles that many threads can block on, with progress in the background. The feature `tokio` adds
+//! the module of that name, whose calls can be awaited. With either, `listen` and `dial` connect by `host:port`, and each
+//! endpoint has a byte [`Stream`]. A [`listener`] lets a server choose among its clients.
+//!
+//! The [`prelude`] brings the traits, and [`AnyError`] is one error for `?`.
 //!
 //! # Other crates
 //!
@@ -78,8 +82,11 @@
 mod builtin;
 mod discovery;
 pub mod listener;
+pub mod prelude;
 pub mod settings;
+mod shared;
 pub mod tag;
+pub mod threads;
 mod tls;
 #[cfg(feature = "tokio")]
 pub mod tokio;
@@ -87,17 +94,18 @@ mod worker;
 
 #[allow(unused_imports, unreachable_pub, reason = "a build may have no transport")]
 pub use builtin::types::*;
+pub use bytes;
 pub use discovery::{
     devices, open, open_with, schema, settings_from_env, settings_from_env_with, transports,
 };
 pub use ucs;
 pub use uct_core::transport::{InFlight, Piece};
 pub use uct_core::{
-    Atomic, AtomicOp, Attributes, Backoff, Buffer, Choice, Completion, Device, Domain, Done, Ep, Error,
-    Event, Features, HasSender, Iface, IfaceExt, Kept, Limit, Local, Malformed, Message, Outcome, Packer,
-    Payload, PeerId, Posted, RESERVED_TOKEN, Reason, Refused, Region, Request, Result, Retired, Returned,
-    Rights, Rkey, Scope, Sender, Settings, SetupError, Span, Status, Ticket, Token, Transport, Tx, iface,
-    raw, transport,
+    AnyError, Atomic, AtomicOp, Attributes, Backoff, Buffer, Choice, Completion, Device, Domain, Done, Ep,
+    Error, Event, Features, HasSender, Iface, IfaceExt, Kept, Limit, Local, Malformed, Message, Outcome,
+    Packer, Payload, PeerId, Plain, Posted, RESERVED_TOKEN, Reason, Refused, Region, Request, Result,
+    Retired, Returned, Returning, Rights, Rkey, Scope, Sender, Settings, SetupError, SharedVec, Span, Status,
+    Stream, Ticket, Token, Transport, Tx, iface, raw, transport,
 };
 pub use worker::{AnyIface, Worker};
 

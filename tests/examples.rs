@@ -29,14 +29,6 @@ fn hello() {
     assert_eq!(run(&mut example("hello")), "server got: hello\nclient got: hello, world\n");
 }
 
-#[test]
-fn put_get() {
-    assert_eq!(
-        run(&mut example("put_get")),
-        "visitor got: one-sided access\nowner found: ONE-SIDED ACCESS (visits: 1)\n"
-    );
-}
-
 const KV_RESULT: &str = "4 writers raised each of 16 counters to 400\n";
 
 #[test]
@@ -56,26 +48,35 @@ fn transport() {
     assert_eq!(run(&mut example("transport")), "1048576 bytes came back reversed over pipes\n");
 }
 
-#[test]
-#[cfg(feature = "tcp")]
-fn echo() {
-    use std::io::{BufRead, BufReader};
-
-    /// Cargo has become the example by `exec`, so this ends the server itself.
-    struct Server(std::process::Child);
-
-    impl Drop for Server {
-        fn drop(&mut self) {
-            let _ = self.0.kill();
-            let _ = self.0.wait();
-        }
+#[track_caller]
+fn prints_on_auto_and_tcp(name: &str, expected: &str) {
+    for transports in ["all", "tcp"].into_iter().take(1 + usize::from(cfg!(feature = "tcp"))) {
+        assert_eq!(run(example(name).env("UCT_TLS", transports)), expected, "on {transports}");
     }
+}
 
-    let _limit = support::time_limit(600);
-    let mut server =
-        Server(example("echo_server").arg("127.0.0.1:0").stdout(Stdio::piped()).spawn().unwrap());
-    let line = BufReader::new(server.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    let place = line.strip_prefix("listening at ").unwrap();
-    assert_eq!(run(example("echo_client").args([place, "one", "two words"])), "one\ntwo words\n");
-    assert_eq!(run(example("echo_client").args([place, "again"])), "again\n");
+#[test]
+fn tensors() {
+    prints_on_auto_and_tcp(
+        "tensors",
+        "2 clients pulled their tensors, and the server has its 16777216 values back\n",
+    );
+}
+
+#[test]
+fn rpc() {
+    let line = |round| format!("the {round} server answered 64 calls, missed a deadline, and was killed\n");
+    prints_on_auto_and_tcp("rpc", &["first", "restarted"].map(line).concat());
+}
+
+#[test]
+fn halo() {
+    let line = |rank| format!("rank {rank} has the rows that one process computes\n");
+    prints_on_auto_and_tcp("halo", &[3, 2, 1, 0].map(line).concat());
+}
+
+#[test]
+fn http() {
+    let line = |len| format!("200 OK: {len} bytes came back reversed\n");
+    prints_on_auto_and_tcp("http", &[0, 100, 10_000_000].map(line).concat());
 }

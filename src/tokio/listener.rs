@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use tokio::sync::Mutex;
 
-use super::iface::with_lookup;
+use super::calls::with_lookup;
 use super::wakeups::Wakeups;
 use crate::listener::{Listener, Request};
 use crate::{Result, Settings, SetupError};

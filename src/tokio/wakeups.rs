@@ -12,11 +12,8 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 
+use crate::shared::state::NO_RUNTIME;
 use crate::{Error, Result};
-
-/// What calls give once nothing drives their iface.
-pub(super) const NO_RUNTIME: Error =
-    Error::Unreachable("the tokio runtime that drove this side has shut down");
 
 /// Wakes one task when an fd is readable, or when another task asks.
 #[derive(Debug)]

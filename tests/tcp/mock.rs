@@ -16,7 +16,7 @@ pub(crate) fn locate(address: &[u8]) -> ([u8; 16], SocketAddr) {
 /// What the iface `caller` says first to the one that has `secret`.
 pub(crate) fn greeting(secret: [u8; 16], caller: u64) -> Vec<u8> {
     let words = [caller, 1, 1, 0, 0].map(u64::to_le_bytes);
-    let mut greeting = [b"UCTSWB\x03\0", &[0; 8][..], &secret, words.as_flattened(), b"tcp "].concat();
+    let mut greeting = [b"UCTSWB\x04\0", &[0; 8][..], &secret, words.as_flattened(), b"tcp "].concat();
     greeting.resize(GREETING_LEN, 0);
     greeting
 }

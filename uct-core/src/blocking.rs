@@ -2,11 +2,13 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::Duration;
 
 use crate::engine::wait::{Idle, deadline_after};
 use crate::request::{Kind, Requests, run_scope};
+use crate::transport::Direction;
 use crate::{
     Atomic, Ep, Error, Event, Iface, Local, Outcome, Posted, Refused, Request, Result, Returned, Rkey, Scope,
     Sender, Span, Status, Ticket, Token, Tx,
@@ -182,6 +184,37 @@ pub trait IfaceExt: Iface + Sized {
         post_transfer(self.sender(), sink.into(), |tx, local, token| tx.get_zcopy(rkey, offset, local, token))
     }
 
+    /// Writes `source`, from its start, to each of these byte ranges of the region in turn, as one operation.
+    ///
+    /// # Errors
+    /// Those of [`post_put`](Self::post_put), [`Error::ListMismatch`], and [`Error::TooLarge`] above 1,048,576 ranges. Nothing is
+    /// written after any of them.
+    fn post_put_list(
+        &mut self,
+        rkey: Rkey,
+        ranges: &[Range<u64>],
+        source: impl Into<Local>,
+    ) -> Result<Request<Local>, Refused> {
+        post_transfer(self.sender(), source.into(), |tx, local, token| {
+            tx.core.transfer_list(rkey, ranges, Direction::Put, local, token)
+        })
+    }
+
+    /// Fills `sink`, from its start, from each of these byte ranges of the region in turn, as one operation.
+    ///
+    /// # Errors
+    /// Those of [`post_put_list`](Self::post_put_list).
+    fn post_get_list(
+        &mut self,
+        rkey: Rkey,
+        ranges: &[Range<u64>],
+        sink: impl Into<Local>,
+    ) -> Result<Request<Local>, Refused> {
+        post_transfer(self.sender(), sink.into(), |tx, local, token| {
+            tx.core.transfer_list(rkey, ranges, Direction::Get, local, token)
+        })
+    }
+
     /// As [`atomic_fetch`](Tx::atomic_fetch), with a handle in place of a token.
     ///
     /// # Errors
@@ -232,6 +265,20 @@ pub trait IfaceExt: Iface + Sized {
 }
 
 impl<I: Iface> IfaceExt for I {}
+
+/// As [`IfaceExt::retry`], but it leaves all events for later.
+pub(crate) fn retry<I: Iface, T>(iface: &mut I, mut call: impl FnMut(&mut I) -> Result<T>) -> Result<T> {
+    let mut idle = Idle::default();
+    loop {
+        match call(iface) {
+            Err(Error::WouldBlock) => {
+                iface.engine().pause_if_idle(&mut idle, None);
+                idle.count(iface.engine().step::<I::Lane>(None));
+            }
+            result => return result,
+        }
+    }
+}
 
 /// Makes a request of an operation, for which `start` gives `None` if it is left pending.
 #[inline]

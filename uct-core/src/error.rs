@@ -41,6 +41,22 @@ pub enum Error {
         /// The length of the region or buffer.
         limit: u64,
     },
+    /// The bytes do not divide into values of the type that was asked for.
+    #[error("{len} bytes are no whole number of values of {width} bytes")]
+    PartialValue {
+        /// The number of bytes.
+        len: usize,
+        /// The size of one value.
+        width: usize,
+    },
+    /// The ranges of a list and its local memory differ in length.
+    #[error("the ranges have {listed} bytes together, but the local memory has {local}")]
+    ListMismatch {
+        /// The sum of the ranges.
+        listed: u64,
+        /// The length of the local memory.
+        local: usize,
+    },
     /// An atomic's word is not aligned to its width.
     #[error("the word of an atomic operation is not aligned to its width")]
     Misaligned,

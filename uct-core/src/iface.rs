@@ -289,6 +289,11 @@ pub trait Iface: Tx + for<'a> HasSender<Sender<'a> = Sender<'a>> + AsFd + Send +
         self.core().switchboard.short_address()
     }
 
+    /// The settings that it was opened with.
+    fn opened_with(&self) -> &Settings {
+        &self.core().settings
+    }
+
     /// Starts to connect, and returns at once. [`Event::Connected`] or [`Event::Failed`] follows once both
     /// sides have progressed. Two ifaces share one open endpoint, whichever of them asks, and however often.
     ///

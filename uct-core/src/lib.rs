@@ -5,6 +5,7 @@
 //! - [`Buffer`] and [`Region`] are the two kinds of registered memory.
 //! - [`transport`] is for those who write a transport.
 
+mod any_error;
 mod atomic;
 mod attributes;
 mod blocking;
@@ -21,14 +22,18 @@ pub mod listener;
 mod loopback;
 mod memory;
 mod network;
+mod overlap;
 mod packer;
 mod payload;
 pub mod raw;
 mod request;
+mod stream;
 mod switchboard;
 pub mod tag;
 pub mod transport;
+mod values;
 
+pub use any_error::AnyError;
 pub use atomic::{Atomic, AtomicOp};
 pub use attributes::{Attributes, Features};
 pub use blocking::IfaceExt;
@@ -40,10 +45,11 @@ pub use event::{Completion, Event, Message, Posted, RESERVED_TOKEN, Refused, Sta
 pub use handle::{Ep, PeerId, Rkey};
 pub use iface::{Device, HasSender, Iface, Transport, Tx};
 pub use loopback::Loopback;
-pub use memory::{Buffer, Domain, Local, Region, Retired, Rights, Span};
+pub use memory::{Buffer, Domain, Local, Plain, Region, Retired, Returning, Rights, SharedVec, Span};
 pub use packer::Packer;
 pub use payload::{Kept, Payload};
 pub use request::{Done, Outcome, Request, Returned, Scope, Ticket};
+pub use stream::Stream;
 pub use ucs;
 pub use ucs::settings::Settings;
 

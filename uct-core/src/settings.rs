@@ -107,6 +107,13 @@ pub static TAG_MAX_QUEUED: Setting<Count> = Setting::new(
 pub static TAG_MAX_ALLOC: Setting<Size> =
     Setting::new("TAG_MAX_ALLOC", "1G", "Longest tagged message that a receive allocates memory for");
 
+/// Whether an async iface, or a domain of the libfabric provider, has a thread that progresses it.
+pub static PROGRESS_THREAD: Setting<bool> = Setting::new(
+    "PROGRESS_THREAD",
+    "no",
+    "Whether a thread progresses async ifaces and the libfabric provider while the program computes",
+);
+
 /// All of the above.
 #[doc(hidden)] // For sibling crates, and no part of the API.
 pub static ALL: &[&dyn Entry] = &[
@@ -122,6 +129,7 @@ pub static ALL: &[&dyn Entry] = &[
     &TCP_PORT_RANGE,
     &KEEPALIVE_TIMEOUT,
     &LINGER,
+    &PROGRESS_THREAD,
     &SOCKET_DIR,
     &TAG_EAGER_MAX,
     &TAG_BUDGET,

@@ -185,12 +185,16 @@ impl Link for TcpLink {
     }
 
     /// What the socket does not take is copied. The receiver is then the slower side, so there is time for that.
-    fn send_bulk(&mut self, ep: Ep, kind: u16, head: &[u64], body: Racy<'_>) -> Result<()> {
+    fn send_bulk(&mut self, ep: Ep, kind: u16, head: &[u64], body: &[Racy<'_>]) -> Result<()> {
         let index = ep.index();
         let stream = self.with_room(index)?;
-        framing::bulk_header(kind, head, body.len()).for_each(|byte| stream.append([byte][..].into()));
-        let sent = stream.wrote(socket::send_two(&stream.socket, [stream.unsent().into(), body]));
-        body.split_at(sent).into_iter().for_each(|(_, rest)| stream.append(rest));
+        framing::bulk_header(kind, head, body.iter().map(|part| part.len()).sum())
+            .for_each(|byte| stream.append([byte][..].into()));
+        let mut sent = stream.wrote(socket::send_parts(&stream.socket, stream.unsent(), body));
+        for part in body {
+            part.split_at(sent).into_iter().for_each(|(_, rest)| stream.append(rest));
+            sent = sent.saturating_sub(part.len());
+        }
         stream.is_full = stream.end > 0;
         self.note_write(index, false);
         Ok(())

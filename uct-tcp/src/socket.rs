@@ -3,7 +3,9 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 
+use arrayvec::ArrayVec;
 use ucs::racy::{Racy, RacyMut};
+use uct_core::transport::MAX_BULK_PARTS;
 
 /// What became of a read or a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,14 +43,15 @@ pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> Moved {
     outcome(unsafe { libc::send(fd, bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL) })
 }
 
-/// Sends both in one call.
-pub(crate) fn send_two(socket: impl AsFd, parts: [Racy<'_>; 2]) -> Moved {
-    let mut spans =
-        parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() });
+/// Sends `head` and `body` in one call.
+pub(crate) fn send_parts(socket: impl AsFd, head: &[u8], body: &[Racy<'_>]) -> Moved {
+    let span =
+        |part: &Racy<'_>| libc::iovec { iov_base: part.as_ptr().cast_mut().cast(), iov_len: part.len() };
+    let mut spans: ArrayVec<_, { MAX_BULK_PARTS + 1 }> = [head.into()].iter().chain(body).map(span).collect();
     // SAFETY: zeros are a valid header, and the kernel only reads the views, which are readable for their lengths.
     outcome(unsafe {
         let mut message: libc::msghdr = std::mem::zeroed();
-        (message.msg_iov, message.msg_iovlen) = (spans.as_mut_ptr(), 2);
+        (message.msg_iov, message.msg_iovlen) = (spans.as_mut_ptr(), spans.len() as _);
         libc::sendmsg(socket.as_fd().as_raw_fd(), &message, libc::MSG_NOSIGNAL)
     })
 }

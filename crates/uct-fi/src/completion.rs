@@ -41,16 +41,26 @@ pub(crate) struct CompletionQueue {
 pub(crate) struct Counter {
     pub(crate) successes: u64,
     pub(crate) failures: u64,
-    /// It has changed since it was last read.
-    pub(crate) is_unread: bool,
+    /// Each of the two as it was last read.
+    pub(crate) last_read: [u64; 2],
 }
 
 impl Counter {
     #[inline(always)]
     pub(crate) fn add(&mut self, successes: u64, failures: u64) {
-        let (successes, failures) =
-            (self.successes.wrapping_add(successes), self.failures.wrapping_add(failures));
-        *self = Self { successes, failures, is_unread: true };
+        self.successes = self.successes.wrapping_add(successes);
+        self.failures = self.failures.wrapping_add(failures);
+    }
+
+    pub(crate) fn values(&self) -> [u64; 2] {
+        [self.successes, self.failures]
+    }
+
+    /// Whether a value has changed, and that has not been read. Each change is reported here only once, since a caller need not
+    /// read both values.
+    pub(crate) fn take_news(&mut self) -> bool {
+        let values = self.values();
+        std::mem::replace(&mut self.last_read, values) != values
     }
 }
 

@@ -62,6 +62,15 @@ impl Domain {
         work
     }
 
+    /// The same, and has those who sleep look at what it has done.
+    pub(crate) fn progress_for_sleepers(&mut self) -> usize {
+        let work = self.progress();
+        if work > 0 {
+            self.wake_sleepers();
+        }
+        work
+    }
+
     /// Returns whether there is nothing to do until `wakeup` wakes.
     pub(crate) fn arm(&mut self, wakeup: &Arc<Wakeup>) -> Result<bool> {
         wakeup.clear();

@@ -118,7 +118,11 @@ pub(crate) fn meet(hints: &Attributes, settings: &Settings) -> Result<Attributes
         domain: DomainAttr {
             threading: or(hints.domain.threading, FI_THREAD_SAFE),
             control_progress: or(hints.domain.control_progress, FI_PROGRESS_AUTO),
-            data_progress: FI_PROGRESS_MANUAL,
+            data_progress: if hints.domain.data_progress == FI_PROGRESS_AUTO {
+                FI_PROGRESS_AUTO
+            } else {
+                FI_PROGRESS_MANUAL
+            },
             resource_mgmt: FI_RM_ENABLED,
             av_type: or(hints.domain.av_type, FI_AV_TABLE),
             mr_mode: if caps & ACCESS == 0 && mr_mode != FI_MR_BASIC { 0 } else { mr_mode },

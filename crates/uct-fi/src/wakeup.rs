@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
+use uct::ucs::os::Bell;
 
 use crate::errno::Result;
 
@@ -14,16 +15,15 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 pub(crate) struct Wakeup {
     epoll: OwnedFd,
-    event: OwnedFd,
+    bell: Bell,
     is_interrupted: AtomicBool,
 }
 
 impl Wakeup {
     pub(crate) fn new() -> Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let wakeup = Self { epoll, event, is_interrupted: AtomicBool::new(false) };
-        wakeup.watch(&wakeup.event).map(|()| wakeup)
+        let wakeup = Self { epoll, bell: Bell::new()?, is_interrupted: AtomicBool::new(false) };
+        wakeup.watch(&wakeup.bell).map(|()| wakeup)
     }
 
     /// Has `fd` wake it, until that is closed.
@@ -35,13 +35,11 @@ impl Wakeup {
     }
 
     pub(crate) fn wake(&self) {
-        // It fails only if it is awake already.
-        let _ = rustix::io::write(&self.event, &1_u64.to_ne_bytes());
+        self.bell.ring();
     }
 
     pub(crate) fn clear(&self) {
-        // It fails only if it is clear already.
-        let _ = rustix::io::read(&self.event, &mut [0; 8]);
+        self.bell.clear();
     }
 
     /// Ends the wait that is under way, or else the next.

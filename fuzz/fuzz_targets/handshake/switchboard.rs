@@ -9,7 +9,7 @@ use siphasher::sip::SipHasher;
 use uct::{Iface, Posix, Settings, Transport};
 
 const LEN: usize = 184;
-const START: &[u8] = b"UCTSWB\x03\0";
+const START: &[u8] = b"UCTSWB\x04\0";
 /// It has this place in an address too.
 const SECRET: std::ops::Range<usize> = 16..32;
 const IFACE: std::ops::Range<usize> = 32..40;

@@ -1,5 +1,6 @@
 //! What transports need from the operating system.
 
+mod bell;
 mod fork;
 mod peer;
 mod per_process;
@@ -8,6 +9,7 @@ mod usage;
 use std::fs::File;
 use std::io::Read;
 
+pub use bell::Bell;
 pub use fork::{PrivateFd, Process};
 #[doc(hidden)] // For sibling crates, and no part of the API.
 pub use peer::{peer_pid, peer_pidfd};

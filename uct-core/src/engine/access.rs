@@ -9,6 +9,7 @@ use ucs::racy::Racy;
 
 use super::endpoint::{Gate, Op};
 use super::imports::Route;
+use super::list::Ranges;
 use super::{Core, wire};
 use crate::transport::{Direction, Fill, Id, InFlight, Link, Started, Window};
 use crate::{Atomic, Ep, Error, Posted, Refused, Result, Rights, Token};
@@ -84,10 +85,10 @@ impl Core {
             }
             (Ok(Started::Pending), _) => self.note_started(ep),
             (Ok(Started::Declined(source)), Direction::Put) => {
-                self.enqueue(ep, Op::Put { token, region, offset, source });
+                self.enqueue(ep, Op::Put { token, region, offset, list: Ranges::default(), source });
             }
             (Ok(Started::Declined(sink)), Direction::Get) => {
-                self.enqueue(ep, Op::Get { token, region, offset, sink });
+                self.enqueue(ep, Op::Get { token, region, offset, list: Ranges::default(), sink });
             }
             (Err(Refused { error, local }), _) => {
                 return Err(Refused { error: self.window_refused(ep, error), local });
@@ -126,7 +127,14 @@ impl Core {
     }
 
     /// Returns the region's id.
-    fn check_access(&mut self, ep: Ep, id: Id, offset: u64, len: usize, needs: Rights) -> Result<u64> {
+    pub(super) fn check_access(
+        &mut self,
+        ep: Ep,
+        id: Id,
+        offset: u64,
+        len: usize,
+        needs: Rights,
+    ) -> Result<u64> {
         self.check_process()?;
         let import = self.imports.get(id).ok_or(Error::StaleRkey)?;
         import.check(offset, len, needs)?;
@@ -139,7 +147,7 @@ impl Core {
     }
 
     #[inline(always)]
-    fn window(&mut self, ep: Ep, id: Id) -> Option<(&dyn Window, &mut dyn Link)> {
+    pub(super) fn window(&mut self, ep: Ep, id: Id) -> Option<(&dyn Window, &mut dyn Link)> {
         let Route::Window(window) = &self.imports.get(id)?.route else { return None };
         Some((&**window, &mut *self.lanes[self.endpoints.get(ep)?.lane].link))
     }
@@ -148,7 +156,7 @@ impl Core {
         if error == Error::WouldBlock { self.link_refused(ep, error) } else { error }
     }
 
-    fn check_post(&mut self, ep: Ep) -> Result<()> {
+    pub(super) fn check_post(&mut self, ep: Ep) -> Result<()> {
         self.requests.check_room(self.deferred.len())?;
         let endpoint = self.endpoint(ep)?;
         endpoint.pass(Gate::QUEUE).and_then(|()| endpoint.check_pending())

@@ -28,9 +28,11 @@ impl Core {
             return self.land_tagged(ep, region, offset.saturating_add(done as u64), len, fill);
         }
         if kind == wire::PUT_PART {
-            let result =
-                self.put_target(region, offset.saturating_add(done as u64), len, |place| _ = fill(place));
-            return self.note_part(ep, result);
+            let mut fill = Some(fill);
+            return self.put_piece(ep, region, offset.saturating_add(done as u64), len, |place| {
+                _ = fill.take().map(|fill| fill(place));
+                false
+            });
         }
         let endpoint = self.endpoint(ep)?;
         match endpoint.pending.front_mut() {

@@ -7,7 +7,7 @@ use super::{Core, Host};
 use crate::error::warn_aloud;
 use crate::request::Index;
 use crate::tag::{self, OwnedCompletion, OwnedMessage, eager_cost};
-use crate::{Completion, Ep, Event, Message};
+use crate::{Completion, Ep, Error, Event, Message, Result};
 
 /// So many events about endpoints may wait before those of endpoints that came and went unseen are dropped.
 const MAX_ENDPOINT_EVENTS: usize = 1 << 16;
@@ -46,6 +46,16 @@ impl Deferred {
 
     pub(super) fn note_never_connected(&mut self, ep: Ep) {
         self.never_connected.insert(ep);
+    }
+
+    /// How `ep` has ended, if that event still waits. It is a recent one, so the search starts at the back.
+    pub(crate) fn outcome_of(&self, ep: Ep) -> Result<()> {
+        let outcome = self.events.iter().rev().find_map(|waiting| match *waiting.other()? {
+            tag::Event::Closed(ended) if ended == ep => Some(Ok(())),
+            tag::Event::Failed(ended, error) if ended == ep => Some(Err(error)),
+            _ => None,
+        });
+        outcome.unwrap_or(Err(Error::StaleEp))
     }
 
     fn thin(&mut self) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::imports::Known;
 use super::in_link::InLink;
+use super::list::Ranges;
 use super::wire::{Answer, Terms};
 use crate::settings::MAX_ENDPOINTS;
 use crate::tag;
@@ -54,12 +55,14 @@ pub(crate) enum Op {
         token: Token,
         region: u64,
         offset: u64,
+        list: Ranges,
         source: InFlight,
     },
     Get {
         token: Token,
         region: u64,
         offset: u64,
+        list: Ranges,
         sink: InFlight,
     },
     GetPayload {
@@ -88,7 +91,7 @@ pub(crate) enum Waiter {
 }
 
 /// A record that we owe the peer.
-pub(super) enum Owed {
+pub(crate) enum Owed {
     Reply(Answer),
     Lent(Answer, Terms),
     /// `offset` and `len` move on as pieces are sent.
@@ -96,10 +99,13 @@ pub(super) enum Owed {
         block: Arc<Block>,
         offset: u64,
         len: usize,
+        list: Ranges,
     },
     Release(u64),
     Revoke(u64),
     Accepted,
+    StreamCredit(usize),
+    StreamEnd,
 }
 
 #[derive(Default)]
@@ -125,6 +131,8 @@ pub(crate) struct Endpoint {
     pub(crate) setup_failure: Option<Error>,
     /// It is a call to a listener, and connecting until the server has its end.
     pub(crate) awaits_acceptance: bool,
+    /// It is of a client that the engine itself has let in, and who has not been told so.
+    pub(crate) owes_acceptance: bool,
     pub(crate) gate: Gate,
     pub(crate) pauses: Pauses,
     pub(crate) tags: tag::Peer,
@@ -144,7 +152,7 @@ pub(crate) struct Endpoint {
     pub(crate) pending: VecDeque<Op>,
     pub(crate) sent: usize,
     pub(crate) in_link: InLink,
-    pub(super) owed: VecDeque<Owed>,
+    pub(crate) owed: VecDeque<Owed>,
     /// How many of `owed` answer a request.
     pub(crate) unanswered: usize,
     /// The first failure of a put of ours, for the next flush; and of one of the peer's, for its next `SYNC`.
@@ -152,6 +160,8 @@ pub(crate) struct Endpoint {
     pub(crate) their_failure: Option<Error>,
     /// That of a piece of the put that the peer is in the middle of.
     pub(super) part_failure: Option<Error>,
+    /// The ranges of that put, or of the peer's next put or get, if it has any.
+    pub(super) their_list: Ranges,
     /// The peer's regions, by id, and whether one is being asked for.
     pub(super) imports: HashMap<u64, Known>,
     pub(crate) importing: bool,

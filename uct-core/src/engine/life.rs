@@ -66,7 +66,12 @@ impl Core {
 
     /// Tells the client of a listener that the server has its endpoint.
     pub(crate) fn confirm_call(&mut self, ep: Ep) {
-        self.update(ep, |endpoint| endpoint.owed.push_back(Owed::Accepted));
+        self.owe(ep, Owed::Accepted);
+    }
+
+    /// Sends a record that waits for room if need be.
+    pub(crate) fn owe(&mut self, ep: Ep, record: Owed) {
+        self.update(ep, |endpoint| endpoint.owed.push_back(record));
         self.pump(ep);
     }
 
@@ -146,6 +151,7 @@ impl Core {
         self.unassign(drivers, ep);
         let mut endpoint = self.endpoints.remove(ep)?;
         endpoint.leased.drain().for_each(|region| self.leases.end(region, ep));
+        self.end_stream(ep, outcome);
         self.end_tagged(ep, std::mem::take(&mut endpoint.tags), error);
         Some(endpoint)
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::progress::Corked;
 use super::{Engine, Host, Sender};
 use crate::error::warn_aloud;
+use crate::settings::LINGER;
 use crate::{Ep, Error, Event};
 
 /// After this long it says whom it waits for, and gives up on a peer in this process that takes nothing: that one
@@ -29,12 +30,12 @@ struct Laggard {
 impl Engine {
     /// Ends each endpoint once its peer has all that was sent or is gone, and returns at the latest at `UCT_LINGER`.
     pub(super) fn linger(&mut self) {
-        let start = Instant::now();
+        let (start, linger) = (Instant::now(), self.core.settings.get(&LINGER));
         let (mut laggards, mut pause, mut has_warned) = (self.stop_sending(start), FIRST_PAUSE, false);
         loop {
             laggards.retain_mut(|laggard| self.waits_for(laggard));
             let waited = start.elapsed();
-            if laggards.is_empty() || waited >= self.linger {
+            if laggards.is_empty() || waited >= linger {
                 return;
             }
             if waited >= PATIENCE && !std::mem::replace(&mut has_warned, true) {
@@ -42,7 +43,7 @@ impl Engine {
             }
             if self.discard_arrivals() == 0 && self.arm_lanes() {
                 // A failure to sleep only makes this loop spin.
-                let _ = self.sleep(Some(pause.min(self.linger - waited)));
+                let _ = self.sleep(Some(pause.min(linger - waited)));
                 pause = LONGEST_PAUSE.min(pause * 2);
             }
         }
@@ -60,6 +61,7 @@ impl Engine {
     fn stop_sending(&mut self, now: Instant) -> Vec<Laggard> {
         self.core.is_leaving = true;
         self.core.switchboard.stop_listening();
+        self.core.listeners.drain(..).for_each(|listener| self.core.switchboard.unwatch(listener));
         let mut laggards = Vec::new();
         for ep in self.core.endpoints.ids() {
             let Some(endpoint) = self.core.endpoints.get_mut(ep) else { continue };

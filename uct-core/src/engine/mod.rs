@@ -11,6 +11,7 @@ mod last_mapped;
 mod leases;
 mod life;
 mod linger;
+pub(crate) mod list;
 mod ordering;
 mod progress;
 mod pump;
@@ -27,7 +28,6 @@ pub(crate) mod wire;
 use std::any::Any;
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
 
 use arrayvec::ArrayVec;
 pub(crate) use progress::Handler;
@@ -40,7 +40,6 @@ pub(crate) use typed::Typed;
 
 use crate::payload::Keeper;
 use crate::request::AbortOnUnwind;
-use crate::settings::LINGER;
 use crate::switchboard::Notice;
 use crate::transport::Driver;
 use crate::{Iface, Result, Settings, Tx};
@@ -54,7 +53,6 @@ pub struct Engine {
     keeper: Keeper,
     /// Kept between looks at the sockets, which then allocate nothing.
     notices: Vec<Notice>,
-    linger: Duration,
     contention: wait::Contention,
 }
 
@@ -65,7 +63,6 @@ impl Engine {
             drivers: ArrayVec::new(),
             keeper: Keeper::new(settings),
             notices: Vec::new(),
-            linger: settings.get(&LINGER),
             contention: wait::Contention::default(),
         })
     }

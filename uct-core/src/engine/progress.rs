@@ -115,7 +115,10 @@ impl Core {
                         drivers[endpoint.lane].signal(self, signal);
                     }
                 }
-                Notice::Device => drivers.iter_mut().for_each(|driver| driver.signal(self, Signal::Device)),
+                Notice::Device => {
+                    drivers.iter_mut().for_each(|driver| driver.signal(self, Signal::Device));
+                    self.let_clients_in();
+                }
             }
         }
         let now = Instant::now();
@@ -139,7 +142,7 @@ impl Host<'_> {
             _ if kind == wire::EAGER || kind == wire::LABELLED => {
                 return self.core.receive_eager(ep, kind, record) & has_time;
             }
-            _ => self.reborrow().control(ep, kind, record),
+            _ => return self.reborrow().control(ep, kind, record) & has_time,
         }
         has_time
     }

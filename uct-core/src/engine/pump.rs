@@ -1,12 +1,14 @@
 //! Sends the requests and replies that an endpoint has queued, as room allows.
 
+use arrayvec::ArrayVec;
 use ucs::racy::RacyMut;
 
 use super::Core;
 use super::endpoint::{Endpoint, Op, Owed};
+use super::list::Ranges;
 use super::wire::{self, Answer};
 use crate::packer::pack_into;
-use crate::transport::{InFlight, Link, MAX_PENDING};
+use crate::transport::{Block, InFlight, Link, MAX_BULK_PARTS, MAX_PENDING};
 use crate::{Ep, Error, Result};
 
 /// Rounds in one call, so that a long transfer to a fast peer does not keep the thread to itself.
@@ -70,13 +72,18 @@ impl Out<'_> {
     }
 
     fn request(&mut self, op: &mut Op) -> Result<bool> {
+        if let Op::Put { list, .. } | Op::Get { list, .. } = op
+            && list.send_next(self.piece(), |words| self.words(wire::LIST, words))?
+        {
+            return Ok(false);
+        }
         match *op {
             Op::Put { region, ref mut offset, ref mut source, .. } => {
                 if let Some(run) =
                     source.next_run(self.link.max_bulk()).filter(|run| run.len() > self.piece())
                 {
                     let len = run.len();
-                    self.link.send_bulk(self.ep, wire::PUT_PART, &[region, *offset], run)?;
+                    self.link.send_bulk(self.ep, wire::PUT_PART, &[region, *offset], &[run])?;
                     source.read(len, |_| {});
                     *offset = offset.saturating_add(len as u64);
                     return Ok(false);
@@ -108,23 +115,36 @@ impl Out<'_> {
             Owed::Release(region) => self.words(wire::RELEASE, &[*region]),
             Owed::Revoke(region) => self.words(wire::REVOKE, &[*region]),
             Owed::Accepted => self.words(wire::ACCEPTED, &[]),
+            Owed::StreamCredit(len) => self.words(wire::STREAM_CREDIT, &[*len as u64]),
+            Owed::StreamEnd => self.words(wire::STREAM_END, &[]),
             Owed::Data { block, .. } if block.is_retired() => {
                 self.words(wire::REPLY, &Answer::Failed(Error::RegionGone).encode())
             }
-            Owed::Data { block, offset, len } if *len <= self.max_message => {
-                let bytes = block.readable(*offset, *len)?;
-                self.record(wire::REPLY, &Answer::Done(0).encode(), *len, |room| Ok(room.copy_from(bytes)))
+            Owed::Data { block, offset, len, list } if *len <= self.max_message => {
+                self.record(wire::REPLY, &Answer::Done(0).encode(), *len, |room| {
+                    gather(block, list, *offset, *len, room)
+                })
             }
-            Owed::Data { block, offset, len } => {
-                let bytes = block.readable(*offset, self.piece().max(self.link.max_bulk().min(*len)))?;
-                if self.link.max_bulk() > 0 {
-                    self.link.send_bulk(self.ep, wire::DATA, &[], bytes)?;
-                } else {
-                    self.record(wire::DATA, &[], bytes.len(), |room| Ok(room.copy_from(bytes)))?;
-                }
-                (*offset, *len) = (*offset + bytes.len() as u64, *len - bytes.len());
+            Owed::Data { block, offset, len, list } => {
+                let sent = self.data(block, list, *offset, *len)?;
+                (*offset, *len) = (*offset + sent as u64, *len - sent);
                 Ok(false)
             }
+        }
+    }
+
+    /// Sends the start of `len` bytes that a get has asked for, and returns how many that was.
+    fn data(&mut self, block: &Block, list: &Ranges, offset: u64, len: usize) -> Result<usize> {
+        let (max_bulk, piece) = (self.link.max_bulk(), self.piece());
+        let mut parts = ArrayVec::<_, MAX_BULK_PARTS>::new();
+        for (at, len) in list.pieces(offset, len.min(max_bulk)).take(MAX_BULK_PARTS) {
+            parts.push(block.readable(block.own_offset(at), len)?);
+        }
+        match parts.iter().map(|part| part.len()).sum() {
+            bulk if bulk >= piece => self.link.send_bulk(self.ep, wire::DATA, &[], &parts).map(|()| bulk),
+            _ => self
+                .record(wire::DATA, &[], piece, |room| gather(block, list, offset, piece, room))
+                .map(|_| piece),
         }
     }
 
@@ -147,4 +167,15 @@ impl Out<'_> {
 
 fn pack(source: &mut InFlight, len: usize, room: RacyMut<'_>) -> Result<usize> {
     pack_into(room, |packer| source.read(len, |piece| packer.push_from(piece)))
+}
+
+/// Copies the `len` bytes at `offset` of a list.
+fn gather(block: &Block, list: &Ranges, offset: u64, len: usize, room: RacyMut<'_>) -> Result<usize> {
+    let mut result = Ok(());
+    let packed = pack_into(room, |packer| {
+        result = list.pieces(offset, len).try_for_each(|(at, len)| {
+            block.readable(block.own_offset(at), len).map(|bytes| packer.push_from(bytes))
+        });
+    });
+    result.and(packed)
 }

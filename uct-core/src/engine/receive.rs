@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ucs::racy::{Racy, RacyMut};
 
 use super::endpoint::{Due, Op, Owed};
+use super::list::Ranges;
 use super::wire::{self, Answer};
 use super::{Core, Host};
 use crate::payload::Keeper;
@@ -12,12 +13,17 @@ use crate::transport::{Block, MAX_PENDING};
 use crate::{Completion, Ep, Error, Event, Result, Rights};
 
 impl Host<'_> {
+    /// Returns whether to go on with the next record.
     #[inline(never)]
-    pub(super) fn control(&mut self, ep: Ep, kind: u16, record: Racy<'_>) {
+    pub(super) fn control(&mut self, ep: Ep, kind: u16, record: Racy<'_>) -> bool {
         if self.core.is_leaving {
-            return;
+            return true;
         }
         let completion = match kind {
+            wire::STREAM => match self.core.receive_stream(ep, record) {
+                Ok(goes_on) => return goes_on,
+                Err(error) => Err(error),
+            },
             wire::REPLY => self.core.reply(ep, record, self.keeper),
             _ => self.core.request(ep, kind, record).map(|()| None),
         };
@@ -30,6 +36,7 @@ impl Host<'_> {
             Ok(None) => {}
             Err(error) => self.core.end(ep, Err(error)),
         }
+        true
     }
 }
 
@@ -37,18 +44,29 @@ impl Core {
     /// Acts on any record but a reply. An error is the peer's fault, and ends the endpoint.
     fn request(&mut self, ep: Ep, kind: u16, record: Racy<'_>) -> Result<()> {
         match kind {
-            wire::PUT | wire::PUT_PART | wire::PUT_LAST => {
+            wire::PUT => {
                 let ([region, offset], bytes) = wire::parse(record)?;
-                let result = self.put_target(region, offset, bytes.len(), |place| _ = place.copy_from(bytes));
-                match kind {
-                    wire::PUT => self.keep_failure(ep, result.map(|()| 0)),
-                    wire::PUT_PART => self.note_part(ep, result),
-                    _ => {
-                        let result = self.endpoint(ep)?.part_failure.take().map_or(result, Err);
-                        self.answer(ep, Owed::Reply(result.map(|()| bytes.len() as u64).into()))
-                    }
-                }
+                let result = self.region(region, Rights::Write).and_then(|block| {
+                    Ok(block.writable(block.own_offset(offset), bytes.len())?.copy_from(bytes) as u64)
+                });
+                self.keep_failure(ep, result)
             }
+            wire::PUT_PART | wire::PUT_LAST => {
+                let ([region, offset], mut bytes) = wire::parse(record)?;
+                let len = bytes.len();
+                self.put_piece(ep, region, offset, len, |place| {
+                    bytes = bytes.split_at(place.copy_from(bytes)).map_or(bytes, |(_, rest)| rest);
+                    true
+                })?;
+                if kind == wire::PUT_PART {
+                    return Ok(());
+                }
+                let endpoint = self.endpoint(ep)?;
+                endpoint.their_list = Ranges::default();
+                let answer = endpoint.part_failure.take().map_or(Answer::Done(len as u64), Answer::Failed);
+                self.answer(ep, Owed::Reply(answer))
+            }
+            wire::LIST => self.endpoint(ep)?.receive_list(record),
             wire::ATOMIC | wire::FETCH => {
                 let ([region, offset, operation, value, expected], _) = wire::parse(record)?;
                 let atomic = wire::decode_atomic(operation, value, expected)?;
@@ -65,10 +83,12 @@ impl Core {
             wire::GET => {
                 let ([region, offset, len], _) = wire::parse(record)?;
                 let len = usize::try_from(len).unwrap_or(usize::MAX);
+                let list = std::mem::take(&mut self.endpoint(ep)?.their_list);
                 let data = self.region(region, Rights::Read).and_then(|block| {
-                    let offset = block.own_offset(offset);
-                    block.readable(offset, len)?;
-                    Ok(Owed::Data { block, offset, len })
+                    list.check(offset, len)?;
+                    list.pieces(offset, len)
+                        .try_for_each(|(at, len)| block.readable(block.own_offset(at), len).map(drop))?;
+                    Ok(Owed::Data { block, offset, len, list })
                 });
                 self.answer(ep, data.unwrap_or_else(|error| Owed::Reply(Answer::Failed(error))))
             }
@@ -104,6 +124,8 @@ impl Core {
                 self.switchboard.came_up(ep);
                 Ok(())
             }
+            wire::STREAM_END => self.receive_stream_end(ep),
+            wire::STREAM_CREDIT => self.receive_stream_credit(ep, wire::parse::<1>(record)?.0[0]),
             wire::OFFER..=wire::CREDIT => self.receive_tagged(ep, kind, record),
             _ => Err(Error::Protocol("a record is too long, or of an unknown kind")),
         }
@@ -114,21 +136,27 @@ impl Core {
         if block.rights().allow(needs) { Ok(block) } else { Err(Error::Denied) }
     }
 
-    /// Hands `write` the place that a peer puts to.
-    pub(super) fn put_target(
+    /// Hands `write` the places of a piece of a put, for as long as it returns true. A failure is kept for the last piece, which
+    /// is answered.
+    pub(super) fn put_piece(
         &mut self,
+        ep: Ep,
         region: u64,
         offset: u64,
         len: usize,
-        write: impl FnOnce(RacyMut<'_>),
+        mut write: impl FnMut(RacyMut<'_>) -> bool,
     ) -> Result<()> {
-        let block = self.region(region, Rights::Write)?;
-        block.writable(block.own_offset(offset), len).map(write)
-    }
-
-    /// Keeps the failure of a piece of a put for its last one, which is answered.
-    pub(super) fn note_part(&mut self, ep: Ep, result: Result<()>) -> Result<()> {
-        self.endpoint(ep).map(|endpoint| endpoint.part_failure = endpoint.part_failure.or(result.err()))
+        let (block, endpoint) = (self.region(region, Rights::Write), self.endpoint(ep)?);
+        let result = endpoint.their_list.check(offset, len).and(block).and_then(|block| {
+            for (at, len) in endpoint.their_list.pieces(offset, len) {
+                if !write(block.writable(block.own_offset(at), len)?) {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        endpoint.part_failure = endpoint.part_failure.or(result.err());
+        Ok(())
     }
 
     fn keep_failure(&mut self, ep: Ep, result: Result<u64>) -> Result<()> {

@@ -154,7 +154,7 @@ impl Core {
     }
 
     #[cold]
-    pub(super) fn link_refused(&mut self, ep: Ep, error: Error) -> Error {
+    pub(crate) fn link_refused(&mut self, ep: Ep, error: Error) -> Error {
         self.update(ep, |endpoint| match error {
             Error::WouldBlock => (endpoint.blocked, endpoint.stalled) = (true, true),
             Error::Protocol(_) | Error::PeerDied => endpoint.end(Err(error)),
@@ -253,7 +253,7 @@ impl Core {
 
     /// The memory of an import, if it is mapped and may be touched now.
     #[inline(always)]
-    fn mapped(&self, ep: Ep, id: Id) -> Option<&Memory> {
+    pub(super) fn mapped(&self, ep: Ep, id: Id) -> Option<&Memory> {
         let Route::Mapped(memory) = &self.imports.get(id)?.route else { return None };
         (self.endpoints.get(ep)?.gate.is_empty() && self.process.is_current()).then_some(memory)
     }

@@ -35,6 +35,9 @@ impl Host<'_> {
     fn serve_endpoint(&mut self, drivers: &mut [Typed<dyn Driver>], ep: Ep) {
         self.core.retry_setup(drivers, ep);
         if self.core.take_due(ep, Due::CONNECTED) {
+            if self.core.endpoints.get(ep).is_some_and(|endpoint| endpoint.owes_acceptance) {
+                self.core.confirm_call(ep);
+            }
             self.emit(Event::Connected(ep));
         }
         if self.core.take_due(ep, Due::RESUME)

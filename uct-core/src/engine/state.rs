@@ -13,9 +13,11 @@ use super::last_mapped::Imports;
 use super::leases::Leases;
 use super::ordering::FlushAll;
 use super::{InlineLane, Typed, wire};
+use crate::listener::Listener;
 use crate::memory::RegionCache;
 use crate::request::Requests;
 use crate::settings::{IMPORT_CACHE, MAX_IMPORTS};
+use crate::stream::Streams;
 use crate::tag::Tags;
 use crate::transport::{Link, PrivateDomain, Switchboard};
 use crate::{Attributes, Domain, Ep, Error, Features, Result, Settings};
@@ -39,6 +41,9 @@ pub struct Core {
     pub(crate) left_out: Vec<(usize, &'static str, Arc<str>)>,
     pub(crate) requests: Requests,
     pub(crate) tags: Tags,
+    pub(crate) streams: Streams,
+    /// Those that let everybody in.
+    pub(crate) listeners: Vec<Listener>,
     pub(crate) deferred: Deferred,
     pub(super) imports: Imports,
     pub(super) leases: Leases,
@@ -50,6 +55,7 @@ pub struct Core {
     /// The iface is being dropped, and acts on no more records.
     pub(super) is_leaving: bool,
     pub(crate) has_raw_receives: bool,
+    pub(crate) settings: Settings,
     pub(crate) attributes: Attributes,
     pub(crate) domain: Arc<dyn Domain>,
 }
@@ -91,6 +97,9 @@ impl Core {
             left_out: Vec::new(),
             requests: Requests::new(settings),
             tags: Tags::new(settings),
+            streams: Streams::default(),
+            listeners: Vec::new(),
+            settings: settings.clone(),
             deferred: Deferred::default(),
             imports: Imports::default(),
             leases: Leases::default(),

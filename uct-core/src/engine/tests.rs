@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use ucs::alloc::Request;
+use zerocopy::IntoBytes;
 
 use super::wire::{self, Answer};
 use super::{Core, Engine, Host, Sender};
 use crate::fixtures::ENGINE;
 use crate::transport::{Block, Driver, Fill, Grant, Key, Link, PrivateDomain, Reach, Setup, Signal};
-use crate::{Atomic, AtomicOp, Attributes, Ep, Error, Event, Features, Result, Rights, Settings, Tx};
+use crate::{
+    Atomic, AtomicOp, Attributes, Ep, Error, Event, Features, IfaceExt, Result, Rights, Settings, Tx,
+};
 
 const PLACEHOLDER: u64 = u64::from_le_bytes(*b"REGIONID");
 const GRANT: Grant = [0x11, 0x22];
@@ -210,6 +213,45 @@ fn it_serves_requests_of_its_fixtures() {
     side.hear(&["release", "close"], |_| {});
     assert!(retired.is_idle());
     side.has_said(&["close"]);
+}
+
+#[test]
+fn lists_and_streams_are_as_in_its_fixtures() {
+    let mut side = Side::new();
+    let ep = side.ep;
+    assert_eq!(side.tx().import(ep, &key()).unwrap_err(), Error::WouldBlock);
+    side.hear(&["no grant"], |_| {});
+    let rkey = side.tx().import(ep, &key()).unwrap();
+    _ = side.engine.post_get_list(rkey, &[4..6, 9..9], vec![0_u8; 2]).unwrap();
+    side.has_said(&["import", "list", "get of the list"]);
+
+    let mut sink = [0; 8];
+    assert_eq!(side.engine.core.write_stream(ep, b"hi"), Ok(2));
+    side.engine.core.shut_stream(ep).unwrap();
+    side.has_said(&["stream", "stream end"]);
+    side.hear(&["stream credit", "stream", "stream end"], |_| {});
+    assert_eq!([(); 2].map(|()| side.engine.core.take_unread(ep, &mut sink)), [Ok(2), Ok(0)]);
+    assert_eq!(&sink[..2], b"hi");
+}
+
+#[test]
+fn a_peer_that_oversteps_a_list_or_a_stream_is_failed() {
+    let record = |kind: u16, words: &[u64]| [&kind.to_le_bytes(), words.as_bytes()].concat();
+    for (records, times) in [
+        (vec![record(wire::LIST, &[1])], 1),
+        (vec![record(wire::LIST, &[0, u64::MAX])], 2),
+        (vec![record(wire::LIST, &[0, 1].repeat(1 << 10))], (1 << 10) + 1),
+        (vec![record(wire::STREAM, &[0; 1 << 10])], (1 << 8) + 1),
+        (vec![record(wire::STREAM_END, &[]), record(wire::STREAM, &[0])], 1),
+        (vec![record(wire::STREAM_CREDIT, &[1])], 1),
+    ] {
+        let mut side = Side::new();
+        for record in records.iter().cycle().take(records.len() * times) {
+            assert_eq!(side.engine.core.failure(side.ep), None);
+            side.engine.hear(side.ep, record, None);
+        }
+        assert!(matches!(side.engine.core.failure(side.ep), Some(Error::Protocol(_))));
+    }
 }
 
 #[test]

@@ -60,6 +60,16 @@ pub(crate) const CREDIT: u16 = 277;
 /// Tag, [label](crate::tag::Label); a tagged message that has a context or data.
 pub(crate) const LABELLED: u16 = 278;
 
+/// Starts and ends of ranges. The offsets of the next `GET`, or of the pieces up to the next `PUT_LAST`, count through all
+/// such ranges as if they lay end to end.
+pub(crate) const LIST: u16 = 279;
+/// Bytes of the stream.
+pub(crate) const STREAM: u16 = 280;
+/// No more of those follow.
+pub(crate) const STREAM_END: u16 = 281;
+/// The number of those that have been read since the last such record.
+pub(crate) const STREAM_CREDIT: u16 = 282;
+
 /// The bytes that `words` take.
 pub(crate) const fn len(words: &[u64]) -> usize {
     size_of_val(words)
@@ -103,7 +113,7 @@ pub(crate) fn parse<const N: usize>(record: Racy<'_>) -> Result<([u64; N], Racy<
 
 /// How a request went.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Answer {
+pub(crate) enum Answer {
     Done(u64),
     Granted(Grant),
     Failed(Error),
@@ -138,7 +148,7 @@ impl Answer {
 
 /// What the owner of a region says of it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Terms {
+pub(crate) struct Terms {
     pub(super) len: u64,
     pub(super) rights: Rights,
     /// The owner waits to have the memory back, so it is never cached.

@@ -2,6 +2,7 @@
 
 mod call;
 mod listen;
+mod one_call;
 mod place;
 mod request;
 mod wire;

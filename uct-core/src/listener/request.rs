@@ -46,13 +46,25 @@ impl Request {
     /// fds: both reject the client with an empty reply. [`Error::Unreachable`] if it has gone.
     #[doc(alias = "uct_iface_accept")]
     pub fn accept(mut self, iface: &impl Iface, reply: &[u8]) -> Result<Accepting> {
-        let invitation = ucs::os::random_id();
-        let frame =
-            wire::encode(Kind::Accept, reply, &[&invitation.to_le_bytes(), iface.address()].concat())?;
         let (call, deadline) = (CallState::new()?, Instant::now() + self.timeout);
-        let socket = Arc::new(self.answer(&frame)?);
-        let (socket, unclaimed) = (Arc::downgrade(&socket), Some((invitation, socket)));
+        let client = self.invite(iface.address(), reply)?;
+        let (socket, unclaimed) = (Arc::downgrade(&client.1), Some(client));
         Ok(Accepting { call, unclaimed, socket, ep: None, deadline, outcome: None })
+    }
+
+    /// Accepts it, and leaves the rest to the engine.
+    pub(super) fn let_in(mut self, core: &mut Core) -> Result<()> {
+        let (client, deadline) =
+            (self.invite(core.switchboard.address(), &[])?, Instant::now() + self.timeout);
+        let ep = core.switchboard.expect_client(&mut core.endpoints, client, Weak::new(), deadline)?;
+        core.endpoint(ep).map(|endpoint| endpoint.owes_acceptance = true)
+    }
+
+    /// Returns the number by which both sides know the endpoint, and the socket.
+    fn invite(&mut self, address: &[u8], reply: &[u8]) -> Result<(u64, Arc<PrivateFd>)> {
+        let invitation = ucs::os::random_id();
+        let frame = wire::encode(Kind::Accept, reply, &[&invitation.to_le_bytes(), address].concat())?;
+        Ok((invitation, self.answer(&frame)?.into()))
     }
 
     /// Sends the client `reply`, and nothing else.
@@ -123,7 +135,7 @@ impl Accepting {
             self.ep = Some(core.switchboard.expect_client(
                 &mut core.endpoints,
                 client,
-                &self.call,
+                Arc::downgrade(&self.call),
                 self.deadline,
             )?);
         }

@@ -1,13 +1,16 @@
 //! Memory that only its holder touches.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use ucs::alloc::Allocation;
+use zerocopy::IntoBytes;
 
 use super::Registrations;
-use crate::{Error, Result};
+use super::plain::{self, Values};
+use crate::{Error, Plain, Result};
 
 /// Registered memory that no peer can write, so it derefs to `[u8]`.
 ///
@@ -34,11 +37,29 @@ struct Inner {
 enum Storage {
     Allocation(Allocation),
     Vec(Vec<u8>),
+    Values(Box<dyn Values>),
 }
 
 impl Buffer {
     fn new(storage: Storage, len: usize) -> Self {
         Self(Box::new(Inner { registrations: Registrations::default(), storage, len }))
+    }
+
+    /// Takes over a vector of any plain type, without a copy.
+    pub fn from_values<T: Plain>(mut values: Vec<T>) -> Self {
+        if let Some(bytes) = (&mut values as &mut dyn Any).downcast_mut::<Vec<u8>>() {
+            return std::mem::take(bytes).into();
+        }
+        let len = size_of_val(&values[..]);
+        Self::new(Storage::Values(Box::new(values)), len)
+    }
+
+    /// A buffer of `len` zeroed bytes, for values of the same type.
+    pub(crate) fn zeroed_like(&self, len: usize) -> Result<Self> {
+        match &self.0.storage {
+            Storage::Values(values) => values.zeroed_like(len),
+            _ => Ok(vec![0; len].into()),
+        }
     }
 
     /// The number of bytes that it derefs to.
@@ -75,7 +96,29 @@ impl Buffer {
                 vec.truncate(len);
                 vec
             }
+            Storage::Values(values) => values.bytes()[..len].to_vec(),
         }
+    }
+
+    /// The same, as values: without a copy, if it was made from a vector of those.
+    ///
+    /// # Errors
+    /// [`Error::PartialValue`].
+    pub fn into_values<T: Plain>(mut self) -> Result<Vec<T>> {
+        let count = plain::count::<T>(self.len())?;
+        self.0.registrations = Registrations::default();
+        let own: Option<&mut Vec<T>> = match &mut self.0.storage {
+            Storage::Allocation(_) => None,
+            Storage::Vec(vec) => (vec as &mut dyn Any).downcast_mut(),
+            Storage::Values(values) => (&mut **values as &mut dyn Any).downcast_mut(),
+        };
+        if let Some(values) = own {
+            values.truncate(count);
+            return Ok(std::mem::take(values));
+        }
+        let mut values = plain::zeroed::<T>(self.len())?;
+        values.as_mut_bytes().copy_from_slice(&self);
+        Ok(values)
     }
 
     /// All of its memory, in use or not, for a device to read or write while nothing else does.
@@ -84,6 +127,7 @@ impl Buffer {
         match &mut self.0.storage {
             Storage::Allocation(allocation) => allocation.as_non_null(),
             Storage::Vec(vec) => NonNull::from(vec.as_mut_slice()),
+            Storage::Values(values) => values.bytes_mut().into(),
         }
     }
 
@@ -92,6 +136,7 @@ impl Buffer {
         match &self.0.storage {
             Storage::Allocation(allocation) => allocation,
             Storage::Vec(vec) => vec,
+            Storage::Values(values) => values.bytes(),
         }
     }
 }
@@ -133,6 +178,7 @@ impl DerefMut for Buffer {
         match storage {
             Storage::Allocation(allocation) => &mut allocation[..*len],
             Storage::Vec(vec) => &mut vec[..*len],
+            Storage::Values(values) => &mut values.bytes_mut()[..*len],
         }
     }
 }

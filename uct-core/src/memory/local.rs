@@ -5,11 +5,14 @@ use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ucs::racy::{Racy, RacyMut};
+use zerocopy::IntoBytes;
 
-use super::{Block, Registrations};
-use crate::{Buffer, Error, Posted, Refused, Span};
+use super::{Block, Registrations, plain};
+use crate::{Buffer, Error, Plain, Posted, Refused, Span};
 
 /// The memory that a zero-copy call reads or fills. The call owns it until it has finished.
+///
+/// Calls also take what converts to it: a `Vec` of any [`Plain`] type, and as a source `bytes::Bytes` or a constant such as `b"hi"`.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Local {
@@ -29,6 +32,21 @@ impl Local {
             Self::Buffer(buffer) => Some(buffer),
             _ => None,
         }
+    }
+
+    /// Its contents as values: without a copy, if it was made from a vector of those.
+    ///
+    /// # Errors
+    /// [`Error::PartialValue`], or those of spans that cannot be read.
+    pub fn into_values<T: Plain>(self) -> Result<Vec<T>, Error> {
+        if let Self::Buffer(buffer) = self {
+            return buffer.into_values();
+        }
+        let mut spans = InFlight::new(self, false, usize::MAX)?;
+        let mut values = plain::zeroed::<T>(spans.left())?;
+        let (bytes, mut done) = (values.as_mut_bytes(), 0);
+        spans.read(bytes.len(), |piece| done += piece.copy_to(&mut bytes[done..]));
+        Ok(values)
     }
 
     pub(crate) fn is_lent_by(&self, scope: u64) -> bool {
@@ -191,6 +209,13 @@ impl InFlight {
     pub fn fill(&mut self, mut bytes: Racy<'_>) {
         self.write(bytes.len(), |piece| {
             bytes = bytes.split_at(piece.copy_from(bytes)).map_or(bytes, |(_, rest)| rest);
+        });
+    }
+
+    /// Copies as many of the next bytes as fit into `place`.
+    pub(crate) fn drain_into(&mut self, mut place: RacyMut<'_>) {
+        self.read(place.len(), |piece| {
+            place = place.split_at(place.copy_from(piece)).map_or(place, |(_, rest)| rest);
         });
     }
 

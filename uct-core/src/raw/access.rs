@@ -3,6 +3,7 @@
 use std::ptr::NonNull;
 
 use crate::engine::endpoint::{Gate, Op};
+use crate::engine::list::Ranges;
 use crate::engine::wire;
 use crate::request::{Kind, Notify, Requests};
 use crate::tag::Tagged;
@@ -27,14 +28,20 @@ impl<I: Iface> Tagged<I> {
     /// Starts to write `ranges`, end to end, at `to`.
     ///
     /// # Errors
-    /// Those of [`send`](Self::send). What the target refuses is in the result.
+    /// Those of [`send`](Self::send), but that only a fence makes it wait. What the target refuses is in the result.
     ///
     /// # Safety
     /// See [the module](crate::raw#safety).
     pub unsafe fn put_raw(&mut self, to: Remote, ranges: &[NonNull<[u8]>]) -> Result<Ticket> {
         // SAFETY: the caller vouches for them.
         let source = unsafe { in_flight(ranges, false) }?;
-        self.engine().core.ask(to.ep, |token| Op::Put { token, region: to.region, offset: to.offset, source })
+        self.engine().core.ask(to.ep, |token| Op::Put {
+            token,
+            region: to.region,
+            offset: to.offset,
+            list: Ranges::default(),
+            source,
+        })
     }
 
     /// Starts to fill `ranges` from the bytes at `from`.
@@ -51,6 +58,7 @@ impl<I: Iface> Tagged<I> {
             token,
             region: from.region,
             offset: from.offset,
+            list: Ranges::default(),
             sink,
         })
     }
@@ -76,12 +84,7 @@ unsafe fn in_flight(ranges: &[NonNull<[u8]>], is_writable: bool) -> Result<InFli
 
 impl Core {
     fn ask(&mut self, ep: Ep, op: impl FnOnce(Token) -> Op) -> Result<Ticket> {
-        let max_queued = self.tags.max_queued;
-        let endpoint = self.endpoint(ep)?;
-        endpoint.pass(Gate::FENCED)?;
-        if endpoint.pending.len() >= max_queued {
-            return Err(endpoint.block());
-        }
+        self.endpoint(ep)?.pass(Gate::FENCED)?;
         let index = self.requests.open(Kind::Access)?;
         self.requests[index].notify = Notify::Queue;
         self.enqueue(ep, op(Requests::token(index)));

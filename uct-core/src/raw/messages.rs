@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use ucs::racy::Racy;
 
-use crate::engine::endpoint::Waiter;
+use crate::engine::endpoint::{Endpoint, Waiter};
 use crate::request::{Entry, Index, Kind, Notify, Requests, Stage};
 use crate::tag::{Filter, Header, Tagged};
 use crate::transport::{Core, Engine};
@@ -17,8 +17,18 @@ pub enum Until {
     Sent,
     /// It is with the peer, and would survive this process.
     Delivered,
+    /// The peer's `progress` has seen it, so it is in its receive if that was posted and it is short.
+    Seen,
     /// A receive has taken it.
     Matched,
+}
+
+impl Until {
+    /// Whether it comes true as soon as the link has taken the message.
+    #[inline(always)]
+    fn is_on_send(self, endpoint: &Endpoint) -> bool {
+        endpoint.delivers_on_send && (self == Self::Sent || (self == Self::Delivered && !endpoint.is_network))
+    }
 }
 
 impl<I: Iface> Tagged<I> {
@@ -39,8 +49,7 @@ impl<I: Iface> Tagged<I> {
     ) -> Result<Option<Ticket>> {
         let core = &mut self.engine().core;
         if let [bytes] = *ranges
-            && until != Until::Matched
-            && core.endpoints.get(ep).is_some_and(|endpoint| endpoint.delivers_on_send)
+            && core.endpoints.get(ep).is_some_and(|endpoint| until.is_on_send(endpoint))
             // SAFETY: the caller vouches for the bytes.
             && core.try_eager::<I::Lane>(ep, header, unsafe { Racy::from_raw(bytes) })
         {
@@ -106,7 +115,7 @@ impl Core {
         self.check_queue(ep).and_then(|()| self.requests.check_room_for_one())?;
         let (ticket, entry) =
             self.requests.open_entry(if until == Until::Matched { Kind::SyncSend } else { Kind::Send });
-        entry.notify = Notify::Departure { confirms: until == Until::Delivered };
+        entry.notify = Notify::Departure(until);
         // SAFETY: the caller vouches for them.
         unsafe { entry.iov.borrow_all(ranges, false) };
         self.queue_send(ticket.index, ep, header);
@@ -114,7 +123,7 @@ impl Core {
     }
 
     /// Reports a send whose memory is free, or has it wait for a flush if its last record is not yet far enough.
-    pub(crate) fn see_off(&mut self, index: Index, confirms: bool) {
+    pub(crate) fn see_off(&mut self, index: Index, until: Until) {
         let entry = &mut self.requests[index];
         let ep = entry.envelope.from;
         if entry.kind == Kind::Flush {
@@ -122,8 +131,9 @@ impl Core {
             entry.failure.take_if(|error| *error == Error::Closed);
         } else if let Some(endpoint) = self.endpoints.get_mut(ep).filter(|it| it.check_open().is_ok())
             && entry.failure.is_none()
-            && !endpoint.delivers_on_send
-            && (confirms || self.lanes[endpoint.lane].link.holds_back(ep))
+            && !until.is_on_send(endpoint)
+            && (matches!(until, Until::Delivered | Until::Seen)
+                || self.lanes[endpoint.lane].link.holds_back(ep))
         {
             (entry.kind, entry.stage) = (Kind::Flush, Stage::Pending);
             return self.update(ep, |endpoint| endpoint.sync(Waiter::Flush(Requests::token(index))));

@@ -28,6 +28,7 @@
 //! # Safety
 //! The ranges of one request hold at most `isize::MAX` bytes together. Until it has been taken from the queue, or the iface has been
 //! dropped, they stay valid and no `&mut` to them is in use. Those of a receive or a get stay writable, with no `&` in use either.
+//! Meanwhile no operation on that iface is given a [reserved token](crate::RESERVED_TOKEN).
 #![allow(unsafe_code)]
 
 mod access;

@@ -27,7 +27,8 @@ impl Core {
     #[inline(never)]
     fn report_other(&mut self, index: Index) {
         match self.requests[index].notify {
-            Notify::Departure { confirms } => self.see_off(index, confirms),
+            Notify::Departure(until) => self.see_off(index, until),
+            Notify::Ignored => self.requests.close_unowned(index),
             Notify::Whole if self.has_untaken_parts(index) => {}
             Notify::Whole | Notify::Part { .. } => self.requests.push_finished(index),
             _ => self.dispose(index),

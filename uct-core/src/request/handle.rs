@@ -9,7 +9,7 @@ use super::{Entry, Index, Stage, Ticket};
 use crate::engine::wait::deadline_after;
 use crate::tag::{Claim, Envelope};
 use crate::transport::{Core, Engine, InlineLane};
-use crate::{Ep, Error, Iface, Local, Result};
+use crate::{Ep, Error, Iface, Local, Plain, Result};
 
 /// An operation that was posted. It holds memory of the type `M`, and gives a `T` if it succeeds.
 ///
@@ -90,8 +90,8 @@ impl Returned for Local {
     }
 }
 
-impl Returned for &[u8] {
-    type Held = NonNull<[u8]>;
+impl<V: Plain> Returned for &[V] {
+    type Held = NonNull<[V]>;
 
     #[inline(always)]
     unsafe fn restore(held: Self::Held, _: Option<Local>) -> Self {
@@ -100,8 +100,8 @@ impl Returned for &[u8] {
     }
 }
 
-impl Returned for &mut [u8] {
-    type Held = NonNull<[u8]>;
+impl<V: Plain> Returned for &mut [V] {
+    type Held = NonNull<[V]>;
 
     #[inline(always)]
     unsafe fn restore(mut held: Self::Held, _: Option<Local>) -> Self {

@@ -9,12 +9,14 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Instant;
 
+use zerocopy::IntoBytes;
+
 use super::{AbortOnUnwind, Entry, Index, Kind, Notify, Request, Returned, Stage, Ticket};
 use crate::engine::Handler;
-use crate::memory::Block;
+use crate::memory::{Block, bytes_of};
 use crate::tag::{Envelope, Filter, Header};
 use crate::transport::{Core, Engine, InlineLane};
-use crate::{Domain, Ep, Error, Iface, Region, Result, Retired, Rights, SetupError, Span};
+use crate::{Domain, Ep, Error, Iface, Plain, Region, Result, Retired, Rights, SetupError, Span};
 
 /// The most blocks that are kept for the spans of later scopes.
 const MAX_SPARE: usize = 1024;
@@ -27,7 +29,7 @@ const MAX_SPARE: usize = 1024;
 ///
 /// let mut tagged = Tagged::from(Loopback::open(None, &Settings::default())?);
 /// let ep = tagged.connect(&tagged.address().to_vec())?;
-/// let mut word = [0; 3];
+/// let mut word = [0_u8; 3];
 /// tagged.scope(|tagged, scope| {
 ///     let mut sink = &mut word[..];
 ///     for text in [b"one", b"two"] {
@@ -114,7 +116,7 @@ impl<'env> Scope<'env> {
         self.publish(bytes.into(), Rights::ReadWrite)
     }
 
-    /// Starts to send `bytes` as a tagged message.
+    /// Starts to send `values` as a tagged message.
     ///
     /// # Errors
     /// Those of [`Tagged::send`](crate::tag::Tagged::send).
@@ -123,37 +125,37 @@ impl<'env> Scope<'env> {
     /// On any other iface than the scope's.
     #[inline(always)]
     #[doc(alias = "MPI_Isend")]
-    pub fn post_send<I: Iface>(
+    pub fn post_send<I: Iface, V: Plain>(
         &self,
         iface: &mut I,
         ep: Ep,
         tag: u64,
-        bytes: &'env [u8],
-    ) -> Result<Request<&'env [u8]>> {
+        values: &'env [V],
+    ) -> Result<Request<&'env [V]>> {
         let core = &mut iface.engine().core;
-        if core.try_eager::<I::Lane>(ep, Header::new(tag), bytes.into()) {
-            return Ok(Request::sent(bytes, (), ep));
+        if core.try_eager::<I::Lane>(ep, Header::new(tag), values.as_bytes().into()) {
+            return Ok(Request::sent(values, (), ep));
         }
-        self.queue_send(core, Kind::Send, ep, tag, bytes)
+        self.queue_send(core, Kind::Send, ep, tag, values)
     }
 
-    /// As [`post_send`](Self::post_send), for bytes that are to be changed when they come back.
+    /// As [`post_send`](Self::post_send), for values that are to be changed when they come back.
     ///
     /// # Errors
     /// The same.
     #[inline(always)]
-    pub fn post_send_mut<I: Iface>(
+    pub fn post_send_mut<I: Iface, V: Plain>(
         &self,
         iface: &mut I,
         ep: Ep,
         tag: u64,
-        bytes: &'env mut [u8],
-    ) -> Result<Request<&'env mut [u8]>> {
+        values: &'env mut [V],
+    ) -> Result<Request<&'env mut [V]>> {
         let core = &mut iface.engine().core;
-        if core.try_eager::<I::Lane>(ep, Header::new(tag), (&*bytes).into()) {
-            return Ok(Request::sent(bytes, (), ep));
+        if core.try_eager::<I::Lane>(ep, Header::new(tag), values.as_bytes().into()) {
+            return Ok(Request::sent(values, (), ep));
         }
-        self.queue_send(core, Kind::Send, ep, tag, bytes)
+        self.queue_send(core, Kind::Send, ep, tag, values)
     }
 
     /// As [`post_send`](Self::post_send), but it finishes only after a receive has taken the message.
@@ -161,28 +163,28 @@ impl<'env> Scope<'env> {
     /// # Errors
     /// The same.
     #[doc(alias = "MPI_Issend")]
-    pub fn post_send_sync(
+    pub fn post_send_sync<V: Plain>(
         &self,
         iface: &mut impl Iface,
         ep: Ep,
         tag: u64,
-        bytes: &'env [u8],
-    ) -> Result<Request<&'env [u8]>> {
-        self.queue_send(&mut iface.engine().core, Kind::SyncSend, ep, tag, bytes)
+        values: &'env [V],
+    ) -> Result<Request<&'env [V]>> {
+        self.queue_send(&mut iface.engine().core, Kind::SyncSend, ep, tag, values)
     }
 
-    /// As [`post_send_sync`](Self::post_send_sync), for bytes that are to be changed when they come back.
+    /// As [`post_send_sync`](Self::post_send_sync), for values that are to be changed when they come back.
     ///
     /// # Errors
     /// The same.
-    pub fn post_send_sync_mut(
+    pub fn post_send_sync_mut<V: Plain>(
         &self,
         iface: &mut impl Iface,
         ep: Ep,
         tag: u64,
-        bytes: &'env mut [u8],
-    ) -> Result<Request<&'env mut [u8]>> {
-        self.queue_send(&mut iface.engine().core, Kind::SyncSend, ep, tag, bytes)
+        values: &'env mut [V],
+    ) -> Result<Request<&'env mut [V]>> {
+        self.queue_send(&mut iface.engine().core, Kind::SyncSend, ep, tag, values)
     }
 
     /// Starts to receive the oldest tagged message that fits `filter` into `sink`.
@@ -194,29 +196,37 @@ impl<'env> Scope<'env> {
     /// On any other iface than the scope's.
     #[inline(always)]
     #[doc(alias = "MPI_Irecv")]
-    pub fn post_recv(
+    pub fn post_recv<V: Plain>(
         &self,
         iface: &mut impl Iface,
         filter: Filter,
-        sink: &'env mut [u8],
-    ) -> Result<Request<&'env mut [u8], Envelope>> {
-        let (core, bytes) = (&mut iface.engine().core, NonNull::from(sink));
+        sink: &'env mut [V],
+    ) -> Result<Request<&'env mut [V], Envelope>> {
+        let (core, values) = (&mut iface.engine().core, NonNull::from(sink));
         let found = core.prepare_receive(&filter)?;
         self.count_slice(core);
-        let ticket = core.post_receive(Kind::Receive, filter, found, |entry| self.equip(entry, bytes));
+        let ticket =
+            core.post_receive(Kind::Receive, filter, found, |entry| self.equip(entry, bytes_of(values)));
         // SAFETY: the request has taken over the sink.
-        Ok(unsafe { Request::borrowing(ticket, bytes) })
+        Ok(unsafe { Request::borrowing(ticket, values) })
     }
 
     #[inline(always)]
-    fn queue_send<M>(&self, core: &mut Core, kind: Kind, ep: Ep, tag: u64, slice: M) -> Result<Request<M>>
+    fn queue_send<M, V: Plain>(
+        &self,
+        core: &mut Core,
+        kind: Kind,
+        ep: Ep,
+        tag: u64,
+        slice: M,
+    ) -> Result<Request<M>>
     where
-        M: Returned<Held = NonNull<[u8]>> + Into<NonNull<[u8]>> + 'env,
+        M: Returned<Held = NonNull<[V]>> + Into<NonNull<[V]>> + 'env,
     {
-        let bytes = slice.into();
-        let ticket = self.queue_bytes(core, kind, ep, tag, bytes)?;
+        let values = slice.into();
+        let ticket = self.queue_bytes(core, kind, ep, tag, bytes_of(values))?;
         // SAFETY: the request has taken over the slice.
-        Ok(unsafe { Request::borrowing(ticket, bytes) })
+        Ok(unsafe { Request::borrowing(ticket, values) })
     }
 
     #[inline(never)]

@@ -4,6 +4,7 @@ use std::ops;
 use std::task::Waker;
 
 use crate::memory::Iov;
+use crate::raw::Until;
 use crate::settings::TAG_MAX_POSTED;
 use crate::tag::{self, Envelope, Filter, Header, Received, Sent};
 use crate::{Ep, Error, Limit, Local, RESERVED_TOKEN, Result, Settings, Token};
@@ -76,10 +77,8 @@ pub(crate) enum Notify {
     Event(Token),
     /// Whoever takes it from [`Requests::finished`].
     Queue,
-    /// The same, for a send that must first leave this process, and if `confirms` reach its peer.
-    Departure {
-        confirms: bool,
-    },
+    /// The same, for a send that must first leave this process, or get further than that.
+    Departure(Until),
     /// The same, for a [multi-receive](Kind::Multi), once its parts have been taken.
     Whole,
     /// The same, for one of those parts.
@@ -87,6 +86,8 @@ pub(crate) enum Notify {
         whole: Index,
         offset: usize,
     },
+    /// It is a receive whose message nobody wants.
+    Ignored,
     /// Its holder has given it up.
     Nobody,
     /// The same, for a receive whose message is still arriving. The later messages of that peer wait for it.

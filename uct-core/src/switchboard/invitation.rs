@@ -1,7 +1,7 @@
 //! The endpoints of a listener's clients. Each call has one of its own, which both sides know by a random number.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use ucs::os::{PrivateFd, Process};
@@ -56,13 +56,13 @@ impl Switchboard {
         &mut self,
         endpoints: &mut Endpoints,
         (invitation, socket): (u64, Arc<PrivateFd>),
-        call: &Arc<CallState>,
+        call: Weak<CallState>,
         deadline: Instant,
     ) -> Result<Ep> {
         let ep = endpoints.admit(false)?;
         self.invitations.insert(invitation, ep);
         let line = self.add_line(ep, 0);
-        (line.invitation, line.is_expected, line.call) = (invitation, true, Arc::downgrade(call));
+        (line.invitation, line.is_expected, line.call) = (invitation, true, call);
         let added = self.add_caller(socket, Extent::Network, deadline, Some(ep));
         added.inspect_err(|&error| endpoints.update(ep, |endpoint| endpoint.end(Err(error)))).map(|_| ep)
     }

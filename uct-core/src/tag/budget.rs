@@ -151,7 +151,7 @@ impl Budget {
 impl Core {
     /// Counts a message of `ep` that has begun to wait.
     #[inline]
-    pub(super) fn charge(&mut self, ep: Ep, cost: usize) {
+    pub(crate) fn charge(&mut self, ep: Ep, cost: usize) {
         let budget = &mut self.tags.budget;
         match self.endpoints.get_mut(ep) {
             Some(endpoint) => {
@@ -164,7 +164,7 @@ impl Core {
 
     /// Undoes that.
     #[inline]
-    pub(super) fn refund(&mut self, ep: Ep, cost: usize) {
+    pub(crate) fn refund(&mut self, ep: Ep, cost: usize) {
         let budget = &mut self.tags.budget;
         match self.endpoints.get_mut(ep).map(|endpoint| &mut endpoint.tags.account) {
             Some(account) => {

@@ -270,7 +270,7 @@ impl<I: Iface> Tagged<I> {
         self.engine().core.claim(filter)
     }
 
-    /// Frees the messages that an endpoint left behind when it ended. It does nothing while `ep` is up.
+    /// Frees the messages and the unread bytes of the stream that an endpoint left behind when it ended. It does nothing while `ep` is up.
     pub fn discard(&mut self, ep: Ep) {
         self.engine().core.discard(ep);
     }
@@ -299,11 +299,14 @@ impl Core {
 
     #[inline(never)]
     fn queue_local(&mut self, kind: Kind, ep: Ep, header: Header, source: Local) -> Result<Index, Refused> {
+        self.open_send(kind, ep, source).inspect(|&index| self.queue_send(index, ep, header))
+    }
+
+    pub(super) fn open_send(&mut self, kind: Kind, ep: Ep, source: Local) -> Result<Index, Refused> {
         let source = Iov::new(source, false)?;
         match self.check_queue(ep).and_then(|()| self.open_request(kind)) {
             Ok(index) => {
                 self.requests[index].iov = source;
-                self.queue_send(index, ep, header);
                 Ok(index)
             }
             Err(error) => Err(refuse(source, error)),

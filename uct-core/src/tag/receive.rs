@@ -8,7 +8,7 @@ use super::{Claim, Envelope, Filter, Header, Label};
 use crate::engine::wire;
 use crate::request::{Entry, Index, Kind, Stage};
 use crate::transport::{Core, Grant};
-use crate::{Buffer, Ep, Error, Limit, Result, Ticket};
+use crate::{Ep, Error, Limit, Local, Result, Ticket};
 
 static ALLOCATION: Limit = Limit { what: "bytes that a receive allocates", raise: "UCT_TAG_MAX_ALLOC" };
 
@@ -172,10 +172,14 @@ impl Core {
             Kind::Allocate if envelope.len > max_alloc => {
                 Some(Err(Error::Limit { limit: &ALLOCATION, value: max_alloc as u64 }))
             }
-            Kind::Allocate => {
-                entry.iov = Buffer::from(vec![0; envelope.len]).into();
-                None
+            // Until now it has held an empty buffer, if it wants values of some type.
+            Kind::Allocate => match entry.iov.owner() {
+                Some(Local::Buffer(empty)) => empty.zeroed_like(envelope.len),
+                _ => Ok(vec![0; envelope.len].into()),
             }
+            .map(|buffer| entry.iov = buffer.into())
+            .err()
+            .map(Err),
             _ if envelope.len <= entry.iov.len() || entry.filter.truncates => None,
             _ => Some(Err(Error::TooLarge { size: envelope.len, limit: entry.iov.len() })),
         };
@@ -224,6 +228,7 @@ impl Core {
         if self.endpoints.get(ep).is_some() {
             return;
         }
+        self.discard_stream(ep);
         for context in 0..=self.tags.unexpected.highest_context {
             while let Some(place) = self.tags.unexpected.find(&Filter::ANY.in_context(context).from(ep)) {
                 self.drop_waiting(place);

@@ -158,7 +158,6 @@ impl Core {
     fn send_queued(&mut self, ep: Ep) -> Result<()> {
         for _ in 0..MESSAGES {
             let Some(endpoint) = self.endpoints.get_mut(ep) else { break };
-            endpoint.tags.is_backlogged = endpoint.tags.queued > 0;
             let Some(index) = endpoint.tags.queue.first().filter(|_| endpoint.may_send_queued()) else {
                 break;
             };
@@ -193,6 +192,7 @@ impl Core {
                 rendezvous.offer(index)?;
             }
         }
+        self.endpoints.get_mut(ep).into_iter().for_each(|it| it.tags.is_backlogged = it.tags.queued > 0);
         Ok(())
     }
 }

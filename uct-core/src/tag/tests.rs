@@ -193,3 +193,16 @@ fn a_completion_with_a_reserved_token_leaves_no_owner_behind_for_a_slice() {
     ["first piece", "last piece"].into_iter().for_each(|name| side.hear(&ENGINE.get(name)));
     assert_eq!((sink, &side.tagged.recv_vec(Filter::ANY).unwrap().1[..]), ([0; 20], TWENTY));
 }
+
+#[test]
+fn a_backlog_that_leaves_in_one_full_turn_holds_up_no_later_send() {
+    let mut side = Side::new(Features::empty());
+    side.recorder().is_full = true;
+    for _ in 0..256 {
+        _ = side.tagged.post_send(side.ep, 0, Vec::<u8>::new()).unwrap();
+    }
+    side.recorder().is_full = false;
+    side.tagged.progress();
+    assert_eq!(side.recorder().records.len(), 256);
+    assert!(side.tagged.try_send(side.ep, Header::new(0), b""));
+}

@@ -21,6 +21,9 @@ pub type Fill<'a> = &'a mut dyn FnMut(RacyMut<'_>) -> Result<usize>;
 /// The most bytes that the engine puts before a message's worth in one record.
 pub const MAX_HEADER: usize = 64;
 
+/// The most parts in the body of a [bulk record](Link::send_bulk).
+pub const MAX_BULK_PARTS: usize = 128;
+
 /// The sending half of a lane: an ordered, reliable stream of records to each peer.
 ///
 /// The engine names only endpoints that the lane has [established](Core::establish) and not yet
@@ -57,12 +60,12 @@ pub trait Link: Any + Send {
         0
     }
 
-    /// Sends a part of a long transfer straight from `body`. The peer's driver [lands](Core::land) it.
+    /// Sends a part of a long transfer straight from `body`, which has up to [`MAX_BULK_PARTS`] parts. The peer's driver [lands](Core::land) it.
     ///
     /// # Errors
     /// Those of [`send`](Self::send).
-    fn send_bulk(&mut self, _ep: Ep, _kind: u16, _head: &[u64], body: Racy<'_>) -> Result<()> {
-        Err(Error::TooLarge { size: body.len(), limit: 0 })
+    fn send_bulk(&mut self, _ep: Ep, _kind: u16, _head: &[u64], body: &[Racy<'_>]) -> Result<()> {
+        Err(Error::TooLarge { size: body.iter().map(|part| part.len()).sum(), limit: 0 })
     }
 
     /// Has the iface's fd wake when [`has_room`](Self::has_room) comes true. It is asked once more afterwards.

@@ -13,7 +13,7 @@ mod table;
 mod window;
 
 pub(crate) use key::Key;
-pub use link::{Driver, Fill, Grant, Link, MAX_HEADER};
+pub use link::{Driver, Fill, Grant, Link, MAX_BULK_PARTS, MAX_HEADER};
 pub use setup::Setup;
 pub(crate) use table::{Id, Table, VACANT};
 pub use window::{Direction, Reach, Started, Window};

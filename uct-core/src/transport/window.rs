@@ -78,6 +78,17 @@ pub trait Window: Debug + Send {
         token: Token,
     ) -> Result<Started<InFlight, InFlight>, Refused>;
 
+    /// Moves all of `local` to or from these offsets and lengths at once, if it can. If it returns false, the list goes through
+    /// the queue.
+    fn copy_list(
+        &self,
+        _ranges: &mut dyn Iterator<Item = (u64, usize)>,
+        _direction: Direction,
+        _local: &mut InFlight,
+    ) -> bool {
+        false
+    }
+
     /// Applies `op` to an aligned word. Without a token, nobody wants the old value.
     fn atomic(
         &self,

@@ -131,9 +131,16 @@ impl Window for RemoteRegion {
         mut local: InFlight,
         _: Token,
     ) -> Result<Started<InFlight, InFlight>, Refused> {
-        Ok(match self.owner.copy(direction, self.start + offset, &mut local) {
-            Ok(()) => Started::Done(local),
-            Err(_) => Started::Declined(local),
-        })
+        let is_done = self.copy_list(&mut std::iter::once((offset, local.left())), direction, &mut local);
+        Ok(if is_done { Started::Done(local) } else { Started::Declined(local) })
+    }
+
+    fn copy_list(
+        &self,
+        ranges: &mut dyn Iterator<Item = (u64, usize)>,
+        direction: Direction,
+        local: &mut InFlight,
+    ) -> bool {
+        self.owner.copy(direction, ranges.map(|(offset, len)| (self.start + offset, len)), local).is_ok()
     }
 }

@@ -187,7 +187,7 @@ fn growth_stops_at_the_budget() {
 #[test]
 fn long_records_that_are_taken_at_once_grow_it_only_while_memory_is_plentiful() {
     for (len, limit, size) in
-        [(4096, 8 * MAX_SIZE, MAX_SIZE), (4096, MAX_SIZE, 16 << 10), (4000, 8 * MAX_SIZE, 16 << 10)]
+        [(4096, 8 * MAX_SIZE, MAX_SIZE), (4096, MAX_SIZE, 16 << 10), (7, 8 * MAX_SIZE, MIN_SIZE)]
     {
         let mut ring = Ring::new(limit);
         for number in 0..1000 {

@@ -86,8 +86,12 @@ impl Case {
 
     /// The same, for MPI.
     pub(super) fn of_mpi() -> Vec<Self> {
-        let case = |test: &str, size| Self { test: test.into(), transport: "MPI".into(), size, flags: vec![] };
-        ["tag_lat", "tag_bw"].iter().flat_map(|test| MPI_SIZES.iter().map(move |&size| case(test, size))).collect()
+        let case =
+            |test: &str, size| Self { test: test.into(), transport: "MPI".into(), size, flags: vec![] };
+        ["tag_lat", "tag_bw"]
+            .iter()
+            .flat_map(|test| MPI_SIZES.iter().map(move |&size| case(test, size)))
+            .collect()
     }
 
     /// The size, in the unit that the test gives it.

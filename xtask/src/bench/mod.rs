@@ -105,7 +105,10 @@ impl Bench {
                 Part::Sweeps => self.beside_ucx(&Case::sweeps(), SWEEP, |it| save_plots(it, &page))?,
                 Part::Mpi => vec![self.under_mpi(&page)?],
             };
-            part.regions().iter().zip(contents).try_for_each(|(name, text)| page::rewrite(&page, name, &text))?;
+            part.regions()
+                .iter()
+                .zip(contents)
+                .try_for_each(|(name, text)| page::rewrite(&page, name, &text))?;
         }
         Ok(())
     }
@@ -133,7 +136,11 @@ impl Bench {
 
     fn sides(&self) -> Result<Sides> {
         let yardstick = Yardstick::build(self.ucx.as_deref())?;
-        let ours = path::absolute(self.ours.clone().map_or_else(|| perftest::build_release("uct-tools", "--bin=uct-perftest"), Ok)?)?;
+        let ours = path::absolute(
+            self.ours
+                .clone()
+                .map_or_else(|| perftest::build_release("uct-tools", "--bin=uct-perftest"), Ok)?,
+        )?;
         ensure!(ours.is_file(), "{} is not a program", ours.display());
         Ok(Sides { ours, yardstick })
     }

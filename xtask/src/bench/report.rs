@@ -41,7 +41,9 @@ pub(super) fn table_of_rivals(outcomes: &[Outcome]) -> String {
     for Outcome { case, ours_ns, rival_ns, ratio, quartiles: [low, high], rival } in outcomes {
         let (test, size) = (test(case), case.amount());
         let (ours, theirs) = (units::time(*ours_ns), units::time(*rival_ns));
-        table += &format!("| {test} | {size} | {ours} | {rival} | {theirs} | {ratio:.2} | {low:.2} to {high:.2} |\n");
+        table += &format!(
+            "| {test} | {size} | {ours} | {rival} | {theirs} | {ratio:.2} | {low:.2} to {high:.2} |\n"
+        );
     }
     table
 }

@@ -77,6 +77,7 @@ pub(super) static SUITES: &[Suite] = &[
         ..PLAIN
     },
     Suite { name: "tag", programs: &[Test("suite")], runs: &["rc::"], ..PLAIN },
+    Suite { name: "services", programs: &[Test("services")], runs: &["rc::"], ..PLAIN },
     Suite {
         name: "perftest",
         programs: &[Perftest],

@@ -71,17 +71,19 @@ pub(super) unsafe fn arm(fid: *const Fid) -> Option<Result<bool>> {
     Some(
         member
             .shared
-            .quietly(|domain| Ok(!domain.resources.counters[member.id].is_unread && domain.arm(wakeup)?)),
+            .quietly(|domain| Ok(!domain.resources.counters[member.id].take_news() && domain.arm(wakeup)?)),
     )
 }
 
 impl CounterHandle {
-    fn read(&self, field: fn(&Counter) -> u64) -> u64 {
+    /// `which` indexes [`Counter::values`].
+    fn read(&self, which: usize) -> u64 {
         let mut value = 0;
         status(|| {
             value = self.member.shared.poll(|domain| {
                 let counter = &mut domain.resources.counters[self.member.id];
-                (field(counter), std::mem::take(&mut counter.is_unread))
+                let value = counter.values()[which];
+                (value, std::mem::replace(&mut counter.last_read[which], value) != value)
             });
             Ok(())
         });
@@ -97,11 +99,11 @@ impl CounterHandle {
 }
 
 unsafe extern "C" fn read(this: &CntrFid) -> u64 {
-    this.inner.read(|counter| counter.successes)
+    this.inner.read(0)
 }
 
 unsafe extern "C" fn readerr(this: &CntrFid) -> u64 {
-    this.inner.read(|counter| counter.failures)
+    this.inner.read(1)
 }
 
 unsafe extern "C" fn add(this: &CntrFid, value: u64) -> isize {

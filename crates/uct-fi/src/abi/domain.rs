@@ -3,6 +3,8 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use uct::settings::PROGRESS_THREAD;
+
 use super::address_vector::open as av_open;
 use super::atomic::query as query_atomic;
 use super::counter::open as cntr_open;
@@ -11,6 +13,7 @@ use super::object::{Class, Object, Out};
 use super::provider::Fabric;
 use super::queue::open as cq_open;
 use super::shared::{Member, Shared};
+use super::thread::ProgressThread;
 use super::{info, registration, status, table};
 use crate::domain::Domain;
 use crate::errno::{Errno, Result, check_flags, ensure};
@@ -19,6 +22,7 @@ use crate::sys::*;
 pub(super) type DomainFid = Object<DomainHandle, 2>;
 
 pub(super) struct DomainHandle {
+    thread: Option<ProgressThread>,
     pub(super) shared: Arc<Shared>,
     pub(super) mr_mode: c_int,
     pub(super) api_version: u32,
@@ -59,17 +63,23 @@ pub(super) unsafe extern "C" fn open_with_flags(
     status(|| {
         check_flags(flags, 0)?;
         // SAFETY: the contract.
-        let DomainAttr { threading, mr_mode, .. } =
+        let DomainAttr { threading, mr_mode, data_progress, .. } =
             unsafe { info::attributes(info.ok_or(Errno::INVAL)?) }.domain;
         DomainFid::open(class, context, out, || {
-            // SAFETY: the contract, which covers threads.
-            let shared = unsafe { Shared::new(Domain::new(uct::settings_from_env()?), threading) };
-            Ok(DomainHandle { shared: shared.into(), mr_mode, api_version: fabric.inner })
+            let settings = uct::settings_from_env()?;
+            let has_thread = data_progress == FI_PROGRESS_AUTO || settings.get(&PROGRESS_THREAD);
+            let threading = if has_thread { FI_THREAD_SAFE } else { threading };
+            // SAFETY: the contract, which covers the user's threads.
+            let shared = Arc::new(unsafe { Shared::new(Domain::new(settings), threading) });
+            let thread = has_thread.then(|| ProgressThread::start(shared.clone())).transpose()?;
+            Ok(DomainHandle { thread, shared, mr_mode, api_version: fabric.inner })
         })
     })
 }
 
 unsafe extern "C" fn close(this: *mut DomainFid) -> isize {
+    let is_unused =
+        |this: &DomainHandle| Arc::strong_count(&this.shared) <= 1 + usize::from(this.thread.is_some());
     // SAFETY: the contract.
-    unsafe { DomainFid::close(this, |this| ensure(Arc::strong_count(&this.shared) == 1, Errno::BUSY)) }
+    unsafe { DomainFid::close(this, |this| ensure(is_unused(this), Errno::BUSY)) }
 }

@@ -41,7 +41,9 @@ pub(super) unsafe extern "C" fn getinfo(
             tracing::debug!("fi_getinfo: the provider cannot meet the caller's {hint}");
             Errno::NODATA
         })?;
-        out.write(build(&offer, version)?);
+        // SAFETY: the contract.
+        let destination = hints.map(|hints| unsafe { array(hints.dest_addr, hints.dest_addrlen) });
+        out.write(build(&offer, version, destination.and_then(|name| name.ok()?.try_into().ok()))?);
         Ok(())
     })
 }
@@ -74,18 +76,21 @@ unsafe fn check_names(hints: &Info) -> Result<(), &'static str> {
     let source = unsafe { array(hints.src_addr, hints.src_addrlen) }.unwrap_or_default();
     match hints {
         _ if !are_ours => Err("name of the fabric or domain"),
-        Info { addr_format: 0, dest_addr: 0, .. } if source.is_empty() || source == UNBOUND => Ok(()),
+        _ if !hints.dest_addr.is_null() && hints.dest_addrlen != UNBOUND.len() => Err("destination"),
+        Info { addr_format: 0, .. } if source.is_empty() || source == UNBOUND => Ok(()),
         _ => Err("addresses or their format"),
     }
 }
 
 /// Without memory it leaks the parts that it has made.
-fn build(offer: &Attributes, api_version: u32) -> Result<*mut Info> {
+fn build(offer: &Attributes, api_version: u32, destination: Option<Name>) -> Result<*mut Info> {
     let name = || allocate(*b"uct\0").map(<*mut _>::cast);
     allocate(Info {
         caps: offer.caps,
         src_addr: allocate(UNBOUND)?.cast(),
         src_addrlen: UNBOUND.len(),
+        dest_addr: destination.map_or(Ok(std::ptr::null_mut()), allocate)?.cast(),
+        dest_addrlen: destination.map_or(0, |name| name.len()),
         tx_attr: allocate(offer.tx)?,
         rx_attr: allocate(offer.rx)?,
         ep_attr: allocate(offer.ep)?,

@@ -20,6 +20,7 @@ mod queue;
 mod registration;
 mod rma;
 mod shared;
+mod thread;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -89,9 +89,7 @@ pub(super) unsafe fn arm(fid: *const Fid) -> Option<Result<bool>> {
     // SAFETY: the caller vouches for it.
     let Queue { member, wakeup, .. } = unsafe { CqFid::downcast(fid, FID.address()) }?;
     Some(member.shared.quietly(|domain| {
-        if domain.progress() > 0 {
-            domain.wake_sleepers();
-        }
+        domain.progress_for_sleepers();
         Ok(domain.resources.queues[member.id].is_empty() && domain.arm(wakeup)?)
     }))
 }

@@ -15,7 +15,7 @@ use crate::sys::*;
 use crate::wakeup::Wakeup;
 
 /// How long a wait polls before it sleeps.
-const SPIN_FOR: Duration = Duration::from_micros(50);
+pub(super) const SPIN_FOR: Duration = Duration::from_micros(50);
 
 pub(super) struct Shared {
     lock: Option<Mutex<()>>,

@@ -17,8 +17,7 @@ use crate::sys::*;
 
 /// The id of an active message with the length of a write and its data, each in 8 little-endian bytes.
 const NOTICE: u8 = 0;
-/// With so many requests under way, more are refused with `FI_EAGAIN`. The worker's own limit is higher, so it does not
-/// refuse the later words of an atomic.
+/// With so many requests under way, more are refused with `FI_EAGAIN`.
 const MAX_REQUESTS: usize = 1 << 14;
 
 /// A place in a peer's registered memory.

@@ -123,7 +123,7 @@ impl Endpoint {
     #[cold]
     pub(super) fn fail(&mut self, operation: Operation, error: Error, resources: &mut Resources) {
         if operation.kind & FI_RECV != 0 && error == Error::Closed {
-            return self.orphans.push(operation);
+            return self.orphans.entry(operation.context).or_default().push(operation);
         }
         self.bindings.fail(operation.completion(), error.into(), resources);
     }

@@ -61,7 +61,7 @@ pub(crate) struct Endpoint {
     /// The messages that `FI_CLAIM` has set aside.
     claims: HashMap<Context, Claim>,
     /// Receives from peers that have closed. As on other providers, they stay until they are cancelled.
-    orphans: Vec<Operation>,
+    orphans: HashMap<Context, Vec<Operation>>,
     /// Writes with data that have finished, and whose targets have yet to be told.
     notices: VecDeque<access::Notice>,
     _local: LocalPeer,
@@ -92,7 +92,7 @@ impl Endpoint {
             inject_size: offer::inject_size(settings),
             is_enabled: false,
             claims: HashMap::default(),
-            orphans: Vec::new(),
+            orphans: HashMap::default(),
             notices: VecDeque::new(),
         })
     }
@@ -146,6 +146,7 @@ impl Endpoint {
     /// A peer that has yet to be given something that was injected. One in this process counts only until it `is_late`.
     pub(crate) fn awaited_peer(&self, is_late: bool) -> Option<PeerId> {
         let eps = self.operations.injected_to().chain(self.notices.iter().map(|notice| notice.ep));
+        let eps = eps.filter(|&ep| self.worker.is_connected(ep) != Err(uct::Error::Forked));
         eps.filter_map(|ep| self.worker.peer_id(ep)).find(|&id| !(is_late && LocalPeer::exists(id)))
     }
 }

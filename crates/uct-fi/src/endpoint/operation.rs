@@ -1,5 +1,6 @@
 //! What must be kept of each operation until it can be reported.
 
+use foldhash::HashMap;
 use slab::Slab;
 use uct::{Ep, Error, Ticket};
 
@@ -90,9 +91,17 @@ impl Extra {
 pub(super) struct Operations {
     /// By the index of the request. An entry is left as it is when that has finished.
     by_request: Vec<(Option<Ticket>, Operation)>,
+    /// It exists only for a while after a cancel.
+    by_context: Option<ContextIndex>,
     pub(super) extras: Slab<Extra>,
     /// The sum of their requests.
     pub(super) extra_requests: usize,
+}
+
+#[derive(Default)]
+struct ContextIndex {
+    tickets: HashMap<Context, Vec<Ticket>>,
+    insertions: usize,
 }
 
 impl Operations {
@@ -102,6 +111,9 @@ impl Operations {
             self.grow(ticket.index());
         }
         self.by_request[ticket.index()] = (Some(ticket), operation);
+        if self.by_context.is_some() {
+            self.index_context(operation.context, ticket);
+        }
     }
 
     #[cold]
@@ -121,9 +133,28 @@ impl Operations {
         &self.by_request[ticket.index()].1
     }
 
-    /// The requests that have this context, or had.
-    pub(super) fn with_context(&self, context: Context) -> impl Iterator<Item = Ticket> {
-        self.by_request.iter().filter(move |(_, it)| it.context == context).filter_map(|&(ticket, _)| ticket)
+    /// Offers `take` the requests that have this context, or had, until it takes one. Returns whether it did.
+    pub(super) fn take_by_context(&mut self, context: Context, take: impl FnMut(Ticket) -> bool) -> bool {
+        let index = self.by_context.get_or_insert_with(|| {
+            let mut index = ContextIndex::default();
+            for (ticket, operation) in &self.by_request {
+                index.tickets.entry(operation.context).or_default().extend(ticket);
+            }
+            index
+        });
+        let Some(tickets) = index.tickets.get_mut(&context) else { return false };
+        // One that cannot be taken now never can.
+        std::iter::from_fn(|| tickets.pop()).any(take)
+    }
+
+    /// The index is dropped when keeping it has cost as much as making it anew.
+    #[cold]
+    fn index_context(&mut self, context: Context, ticket: Ticket) {
+        if let Some(index) = &mut self.by_context {
+            index.tickets.entry(context).or_default().push(ticket);
+            index.insertions += 1;
+        }
+        self.by_context.take_if(|index| index.insertions > self.by_request.len());
     }
 
     /// The endpoints with operations whose callers may think them finished.

@@ -1,6 +1,8 @@
 //! Receives, and the ways to look at a message first.
 #![allow(unsafe_code)]
 
+use std::collections::hash_map::Entry;
+
 use uct::tag::Filter;
 use uct::{Ep, Error};
 
@@ -13,6 +15,8 @@ use crate::offer::RX_FLAGS;
 use crate::sys::*;
 
 const UNUSUAL: u64 = FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD;
+/// Those that a receive may have, and that change nothing.
+const IGNORED: u64 = FI_MORE | FI_REMOTE_CQ_DATA | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
 #[inline(always)]
 fn filter(kind: Kind, (tag, ignore): (u64, u64), sender: Option<Ep>) -> Filter {
@@ -53,7 +57,7 @@ impl Endpoint {
         flags: u64,
         resources: &Resources,
     ) -> Result<Operation> {
-        check_flags(flags, RX_FLAGS | UNUSUAL | FI_MORE | FI_REMOTE_CQ_DATA)?;
+        check_flags(flags, RX_FLAGS | UNUSUAL | IGNORED)?;
         ensure(self.is_enabled, Errno::OPBADSTATE)?;
         let is_queued = self.bindings.admit(FI_RECV, flags, resources)?;
         let (address, capacity) = (sink.address(), sink.len());
@@ -169,10 +173,13 @@ impl Endpoint {
 
     /// Cancels one receive with this context, unless it has found its message.
     pub(crate) fn cancel(&mut self, context: Context, resources: &mut Resources) {
-        if !self.operations.with_context(context).any(|ticket| self.worker.cancel_raw(ticket))
-            && let Some(place) = self.orphans.iter().position(|it| it.context == context)
+        if !self.operations.take_by_context(context, |ticket| self.worker.cancel_raw(ticket))
+            && let Entry::Occupied(mut orphans) = self.orphans.entry(context)
+            && let Some(operation) = orphans.get_mut().pop()
         {
-            let operation = self.orphans.swap_remove(place);
+            if orphans.get().is_empty() {
+                orphans.remove();
+            }
             self.fail(operation, Error::Cancelled, resources);
         }
     }

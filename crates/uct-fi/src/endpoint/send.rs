@@ -90,7 +90,9 @@ impl Endpoint {
         let (flags, ep, operation) = self.begin(FI_SEND | kind.flag(), call, resources)?;
         let until = if flags & FI_MATCH_COMPLETE != 0 {
             Until::Matched
-        } else if flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) != 0 {
+        } else if flags & FI_DELIVERY_COMPLETE != 0 {
+            Until::Seen
+        } else if flags & FI_TRANSMIT_COMPLETE != 0 {
             Until::Delivered
         } else {
             Until::Sent

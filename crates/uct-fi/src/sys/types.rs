@@ -24,7 +24,7 @@ pub(crate) struct Info {
     pub(crate) src_addrlen: usize,
     pub(crate) dest_addrlen: usize,
     pub(crate) src_addr: *mut u8,
-    pub(crate) dest_addr: usize,
+    pub(crate) dest_addr: *const u8,
     pub(crate) handle: usize,
     pub(crate) tx_attr: *mut TxAttr,
     pub(crate) rx_attr: *mut RxAttr,

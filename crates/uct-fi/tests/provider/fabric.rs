@@ -61,6 +61,8 @@ cases!(sm tcp rc: [
     a_registration_closes_while_its_peer_is_stopped,
     every_atomic_does_its_arithmetic,
     a_wait_sleeps_until_its_message,
+    a_progress_thread_receives_while_its_owner_computes,
+    delivery_is_complete_only_when_the_peer_has_progressed,
     threads_share_an_endpoint,
     a_dead_peer_gives_error_completions,
     a_receive_from_a_closed_peer_stays_until_it_is_cancelled,
@@ -70,6 +72,8 @@ cases!(posix: [
     only_hints_that_work_are_met,
     many_addresses_open_nothing,
     bad_arguments_are_refused,
+    reading_the_errors_of_a_counter_hides_no_success,
+    many_receives_are_cancelled_in_linear_time,
 ]);
 
 #[test]

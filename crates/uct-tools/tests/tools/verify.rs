@@ -37,6 +37,10 @@ fn every_test_passes_at_awkward_sizes() {
         "tag_sync_bw -s 100 -O 1000 -R 50",
         "tag_lat -s 70k --wait sleep",
         "tag_bw -s 70k --fresh",
+        "stream_lat -s 1",
+        "stream_lat -s 70k",
+        "stream_bw -s 9",
+        "stream_bw -s 3000001",
     ];
     lines.extend(others.map(|case| format!("case -t {case}")));
     let folder = TempDir::new().unwrap();
@@ -77,7 +81,7 @@ fn a_corrupted_byte_fails_every_test() {
 fn a_corrupted_byte_fails_every_tag_test() {
     let _turn = turn();
     for transport in usable_transports() {
-        for test in TAG_TESTS {
+        for test in TAG_TESTS.into_iter().chain(["stream_lat", "stream_bw"]) {
             for (size, operation, byte) in [(1001, 0, 0), (300_001, 19, 300_000)] {
                 let words = format!("--local -x {transport} -t {test} -s {size} -n 20 -w 0 --verify");
                 perftest(&format!("{words} --corrupt {operation}:{byte}"))

@@ -199,7 +199,7 @@ impl Rendezvous<'_> {
         let (iov, offset) = (&self.requests[request].iov, range.start as u64);
         let run = iov.run(range.start..range.end.min(range.start + self.link.max_bulk()));
         if run.len() > PIECE.start {
-            return self.link.send_bulk(self.ep, wire::TAG_DATA, &[id, offset], run).map(|()| run.len());
+            return self.link.send_bulk(self.ep, wire::TAG_DATA, &[id, offset], &[run]).map(|()| run.len());
         }
         let piece = (iov.len() / PIECES).next_multiple_of(4096).clamp(PIECE.start, PIECE.end);
         let (len, head) =

@@ -255,3 +255,33 @@ CASE(a_send_can_wait_for_its_receive) {
     if (!sends) OK(post_with(0, 1, 8, 1));
     finish(1, 0);
 }
+
+CASE(delivery_is_complete_only_when_the_peer_has_progressed) {
+    bool sends = split(0);
+    if (sends) {
+        OK(send_with(FI_COMPLETION, 1, sink, 1));
+    } else {
+        OK(post_with(FI_COMPLETION, 1, 1, 1));
+        OK(post_with(FI_COMPLETION | FI_DELIVERY_COMPLETE, 2, 1, 2));
+    }
+    finish(1, 0);
+    barrier();
+    idle_barrier();
+    if (sends) {
+        OK(send_with(FI_COMPLETION | FI_DELIVERY_COMPLETE, 2, sink, 1));
+        expect_nothing();
+    }
+    idle_barrier();
+    finish(2, 0);
+    barrier();
+}
+
+CASE(many_receives_are_cancelled_in_linear_time) {
+    enum { COUNT = 500000 };
+    open_side(0);
+    for (long i = 1; i <= COUNT; i++) OK(post_with(FI_COMPLETION, 1, 0, i));
+    for (long i = COUNT; i > 0; i--) {
+        OK(fi_cancel(&me.ep->fid, CONTEXT(i)));
+        finish(i, FI_ECANCELED);
+    }
+}

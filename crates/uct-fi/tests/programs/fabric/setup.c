@@ -26,15 +26,20 @@ static void only_tags(struct fi_info *hints) { hints->caps = FI_TAGGED, hints->d
 static void offsets(struct fi_info *hints) { hints->domain_attr->mr_mode &= ~FI_MR_VIRT_ADDR; }
 
 CASE(only_hints_that_work_are_met) {
-    void (*const refused[])(struct fi_info *) = {gpu, connected, datagrams, automatic, own_keys, wide_data, all_in_order, sockets, other_domain};
+    void (*const refused[])(struct fi_info *) = {gpu, connected, datagrams, own_keys, wide_data, all_in_order, sockets, other_domain};
     for (size_t i = 0; i < sizeof refused / sizeof *refused; i++) GIVES(-FI_ENODATA, outcome(refused[i]));
     OK(outcome(only_tags));
     OK(outcome(offsets));
+    OK(outcome(automatic));
 
     struct fi_info *info, *again;
     OK(get_info(usual_hints(), &info));
     CHECK(info->src_addrlen == NAME_LEN && info->src_addr);
+    info->dest_addr = pattern(1, NAME_LEN), info->dest_addrlen = NAME_LEN;
     OK(get_info(info, &again));
+    CHECK(again->dest_addrlen == NAME_LEN && holds(again->dest_addr, 1, NAME_LEN));
+    info->dest_addrlen = 16;
+    GIVES(-FI_ENODATA, get_info(info, &again));
 }
 
 static size_t open_fds(void) {

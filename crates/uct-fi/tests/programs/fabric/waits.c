@@ -125,3 +125,28 @@ CASE(a_receive_from_a_closed_peer_stays_until_it_is_cancelled) {
         finish(tag, FI_ECANCELED);
     }
 }
+
+CASE(a_progress_thread_receives_while_its_owner_computes) {
+    OK(setenv("UCT_PROGRESS_THREAD", "yes", 1));
+    if (split(0)) {
+        OK(fi_tsend(me.ep, pattern(1, LONG), LONG, NULL, me.peer, 1, CONTEXT(1)));
+        finish(1, 0);
+        idle_barrier();
+        return;
+    }
+    OK(fi_trecv(me.ep, bytes, LONG, NULL, FI_ADDR_UNSPEC, 1, 0, CONTEXT(2)));
+    idle_barrier();
+    finish(2, 0);
+    CHECK(holds(bytes, 1, LONG));
+    double before = seconds(CLOCK_PROCESS_CPUTIME_ID);
+    poll(NULL, 0, 500);
+    CHECK(seconds(CLOCK_PROCESS_CPUTIME_ID) - before < 0.1);
+}
+
+CASE(reading_the_errors_of_a_counter_hides_no_success) {
+    open_side(0);
+    struct fid *counter = &me.counter->fid;
+    OK(fi_cntr_add(me.counter, 1));
+    GIVES(0, fi_cntr_readerr(me.counter));
+    GIVES(-FI_EAGAIN, fi_trywait(me.fabric, &counter, 1));
+}

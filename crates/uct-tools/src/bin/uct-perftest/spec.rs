@@ -52,6 +52,10 @@ pub(crate) enum Test {
     TagSyncLat,
     /// Bandwidth and rate of synchronous tagged messages
     TagSyncBw,
+    /// Latency of the byte stream
+    StreamLat,
+    /// Bandwidth and rate of writes to the byte stream
+    StreamBw,
     /// Memory pool get and put, in rounds of SIZE objects
     Mpool,
     /// Registration cache get and release, among SIZE cached regions
@@ -68,6 +72,7 @@ pub(crate) enum Family {
     Message,
     Rma,
     Atomic,
+    /// Tagged messages, or the byte stream.
     Tag,
     /// No transport and no peer; the size counts objects.
     Service,
@@ -82,6 +87,7 @@ impl Test {
             Self::PutLat | Self::PutBw | Self::Get | Self::GetBw => Family::Rma,
             Self::AddLat | Self::AddMr | Self::Fadd | Self::Swap | Self::Cswap => Family::Atomic,
             Self::TagLat | Self::TagBw | Self::TagSyncLat | Self::TagSyncBw => Family::Tag,
+            Self::StreamLat | Self::StreamBw => Family::Tag,
             Self::Mpool | Self::RcacheHit => Family::Service,
             Self::Alltoall | Self::Alltoone => Family::Crowd,
         }
@@ -89,12 +95,28 @@ impl Test {
 
     /// Whether an iteration is a round trip, of which half is reported.
     pub(crate) fn is_ping_pong(self) -> bool {
-        matches!(self, Self::AmLat | Self::PutLat | Self::AddLat | Self::TagLat | Self::TagSyncLat)
+        matches!(
+            self,
+            Self::AmLat | Self::PutLat | Self::AddLat | Self::TagLat | Self::TagSyncLat | Self::StreamLat
+        )
+    }
+
+    pub(crate) fn uses_byte_stream(self) -> bool {
+        matches!(self, Self::StreamLat | Self::StreamBw)
     }
 
     /// Whether it starts an operation before the last has finished.
     pub(crate) fn is_stream(self) -> bool {
-        matches!(self, Self::AmBw | Self::PutBw | Self::GetBw | Self::AddMr | Self::TagBw | Self::TagSyncBw)
+        matches!(
+            self,
+            Self::AmBw
+                | Self::PutBw
+                | Self::GetBw
+                | Self::AddMr
+                | Self::TagBw
+                | Self::TagSyncBw
+                | Self::StreamBw
+        )
     }
 
     /// Whether it waits for memory to change, which wakes no sleeper.
@@ -158,7 +180,11 @@ impl Spec {
 
     /// The tagged messages in flight: no more than fit in 64 MiB, unless that is fewer than two.
     pub(crate) fn tag_window(&self) -> usize {
-        if self.test.is_stream() { self.outstanding.min(((64 << 20) / self.size().max(1)).max(2)) } else { 1 }
+        if self.test.is_stream() && !self.test.uses_byte_stream() {
+            self.outstanding.min(((64 << 20) / self.size().max(1)).max(2))
+        } else {
+            1
+        }
     }
 
     /// The most memory that one side's buffers take.
@@ -195,7 +221,7 @@ impl Spec {
             "--batch is for am_bw in the short layout"
         );
         ensure!(
-            size > 0 || (test != Test::PutLat && family != Family::Service),
+            size > 0 || (test != Test::PutLat && !test.uses_byte_stream() && family != Family::Service),
             "{test} needs a size of at least 1"
         );
         if test == Test::RcacheHit {
@@ -218,7 +244,11 @@ impl Spec {
             ensure!(header <= size, "the header of {header} bytes (-H) is longer than the message of {size}");
         }
         ensure!(family != Family::Atomic || matches!(size, 4 | 8), "{test} takes -s 4 or -s 8, not {size}");
-        ensure!(!self.fresh || family == Family::Tag, "--fresh is for the tag tests");
+        ensure!(!self.fresh || family == Family::Tag, "--fresh is for the tag and stream tests");
+        ensure!(
+            !test.uses_byte_stream() || self.wait == Wait::Spin,
+            "{test} makes blocking calls, and takes no --wait sleep"
+        );
         if family == Family::Tag {
             ensure!(
                 self.layout.is_none(),

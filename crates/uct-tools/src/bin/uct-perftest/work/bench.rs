@@ -150,7 +150,12 @@ impl<'a> Bench<'a> {
             Test::AddLat | Test::AddMr | Test::Fadd | Test::Swap | Test::Cswap => {
                 self.atomics::<General>(count)
             }
-            Test::TagLat | Test::TagBw | Test::TagSyncLat | Test::TagSyncBw => {
+            Test::TagLat
+            | Test::TagBw
+            | Test::TagSyncLat
+            | Test::TagSyncBw
+            | Test::StreamLat
+            | Test::StreamBw => {
                 bail!("tagged tests have their own bench")
             }
             Test::Mpool | Test::RcacheHit => bail!("this test uses no transport"),

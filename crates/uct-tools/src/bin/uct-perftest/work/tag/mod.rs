@@ -1,5 +1,7 @@
 //! The tests of tagged messages, in the plain calls on slices of private memory.
 
+mod byte_stream;
+
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
@@ -63,7 +65,7 @@ fn keep_in_flight<'m, R>(
     mut finish: impl FnMut(&mut Worker, &mut Side<'_>, R) -> Result<&'m mut [u8]>,
 ) -> Result<()> {
     let (mut window, size) = (Vec::new(), side.size);
-    for slice in memory.chunks_mut(stride(size)).take(count as usize) {
+    for slice in memory.chunks_mut(stride(size)).take(side.spec.tag_window().min(count as usize)) {
         window.push(Some(post(tagged, side, &mut slice[..size])?));
     }
     let mut to_post = count - window.len() as u64;
@@ -147,6 +149,7 @@ impl<'a> TagBench<'a> {
     fn run(&mut self, count: u64, laps: &mut Option<Laps>) -> Result<()> {
         let Side { spec, role, .. } = self.side;
         match (spec.test.is_ping_pong(), self.is_alone()) {
+            _ if spec.test.uses_byte_stream() => self.use_byte_stream(count, laps),
             (true, true) => self.post_in_turn(2 * count, laps),
             (false, true) => self.post_in_turn(count, laps),
             (true, false) if spec.wait == Wait::Sleep => self.post_in_turn(count, laps),

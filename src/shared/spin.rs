@@ -1,29 +1,29 @@
-//! Decides whether the driving task goes on polling for a moment before it sleeps.
+//! Decides whether a driver goes on polling for a moment before it sleeps.
 //!
 //! Waking from sleep takes many times as long as a message does. Polling in vain takes the CPU from others, perhaps
 //! from the peer, so each time that it does not pay it is left out for longer.
 
 use std::time::{Duration, Instant};
 
-const SPIN_FOR: Duration = Duration::from_micros(50);
+pub(crate) const SPIN_FOR: Duration = Duration::from_micros(50);
 const MAX_SKIPS: u8 = 127;
 
 #[derive(Default)]
-pub(super) struct Spin {
+pub(crate) struct Spin {
     until: Option<Instant>,
     skips: u8,
     skips_left: u8,
 }
 
 impl Spin {
-    pub(super) fn note_work(&mut self) {
+    pub(crate) fn note_work(&mut self) {
         if self.until.take().is_some() {
             self.skips = 0;
         }
     }
 
     /// Whether to poll again, now that there is nothing to do.
-    pub(super) fn goes_on(&mut self, now: Instant) -> bool {
+    pub(crate) fn goes_on(&mut self, now: Instant) -> bool {
         if self.skips_left > 0 {
             self.skips_left -= 1;
             return false;

@@ -13,14 +13,14 @@ const CLOSING_LIMIT: usize = 256 << 20;
 const OVERHEAD: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(crate) struct Inbox {
     messages: VecDeque<OwnedMessage>,
     bytes: usize,
     overflowed: bool,
 }
 
 impl Inbox {
-    pub(super) fn push(&mut self, message: Message<'_>) {
+    pub(crate) fn push(&mut self, message: Message<'_>) {
         self.overflowed |= self.bytes >= CLOSING_LIMIT;
         if !self.overflowed {
             self.bytes += message.payload.len() + OVERHEAD;
@@ -28,22 +28,22 @@ impl Inbox {
         }
     }
 
-    pub(super) fn pop(&mut self) -> Result<Option<OwnedMessage>> {
+    pub(crate) fn pop(&mut self) -> Result<Option<OwnedMessage>> {
         match self.messages.pop_front() {
             None if self.overflowed => Err(Error::Protocol("it sent over 256 MiB to a closing endpoint")),
             message => Ok(message.inspect(|message| self.bytes -= message.payload.len() + OVERHEAD)),
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.messages.is_empty()
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.bytes >= INBOX_LIMIT
     }
 
-    pub(super) fn is_low(&self) -> bool {
+    pub(crate) fn is_low(&self) -> bool {
         self.bytes <= INBOX_LIMIT / 2
     }
 }
