@@ -116,3 +116,7 @@ struct Readme;
 #[cfg(all(doctest, feature = "posix"))]
 #[doc = include_str!("../docs/protocols.md")]
 struct Protocols;
+
+#[cfg(all(doctest, feature = "posix"))]
+#[doc = include_str!("../docs/services.md")]
+struct Services;

@@ -98,9 +98,7 @@ impl<I: Iface> AsyncIface<I> {
 
     /// Ends the sharing of a vector, and waits until the peers that have imported it have let go or died.
     pub async fn take_back<T: Plain>(&self, shared: SharedVec<T>) -> Vec<T> {
-        let returning = shared.retire();
-        self.shared.lock().nudge();
-        returning.await
+        shared.retire().await
     }
 
     pub(crate) fn listen_with(&self, listener: Listener) -> Result<SocketAddr, SetupError> {

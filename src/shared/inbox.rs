@@ -35,6 +35,10 @@ impl Inbox {
         }
     }
 
+    pub(crate) fn cost(&self) -> usize {
+        self.bytes
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.messages.is_empty()
     }

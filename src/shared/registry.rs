@@ -35,7 +35,9 @@ pub(crate) struct Registry {
     pub(crate) arrivals: Arc<Notifier>,
     pub(crate) subscribers: Subscribers,
     pub(crate) stopped: bool,
-    pub(crate) tickets: u64,
+    tickets: u64,
+    /// How many were unclaimed after the last sweep.
+    swept_to: usize,
 }
 
 /// What is known of one endpoint. It outlives the endpoint for as long as it is held.
@@ -48,6 +50,8 @@ pub(crate) struct Peer {
     /// It has had a handle. Until then it is paused, and its messages wait in the transport.
     pub(crate) claimed: bool,
     pub(crate) paused: bool,
+    /// Its part of the budget.
+    charged: usize,
     /// Its ticket, once it is up.
     pub(crate) arrival: Option<u64>,
     pub(crate) end: Option<Result<()>>,
@@ -64,6 +68,10 @@ pub(crate) struct Notifiers {
 }
 
 impl Registry {
+    pub(crate) fn new(serves_tags: bool) -> Self {
+        Self { serves_tags, ..Self::default() }
+    }
+
     /// The entry of an endpoint that the caller holds.
     pub(crate) fn peer(&mut self, ep: Ep) -> &mut Peer {
         self.peers.get_mut(&ep).expect("an entry stays for as long as it is held")
@@ -74,17 +82,26 @@ impl Registry {
         self.unclaimed.values().copied().find(|ep| self.peers[ep].holds == 0)
     }
 
-    /// Forgets `ep` if it has ended and no task can learn any more from it.
+    /// Forgets `ep` if it has ended and no task can learn any more from it. Until then, messages that no handle will take count
+    /// against the budget.
     pub(crate) fn tidy(&mut self, tx: &mut impl Tx, ep: Ep) {
-        let peer = self.peer(ep);
-        if peer.holds == 0
-            && peer.end.is_some()
-            && peer.inbox.is_empty()
-            && (peer.claimed || !tx.core().has_stream(ep))
-        {
-            tx.sender().discard_stream(ep);
+        let (peer, mut tx) = (self.peer(ep), tx.sender());
+        if peer.end.is_none() {
+            return;
+        }
+        tx.recharge(&mut peer.charged, if peer.claimed { 0 } else { peer.inbox.cost() });
+        if peer.holds == 0 && peer.inbox.is_empty() && (peer.claimed || !tx.has_leftovers(ep)) {
+            tx.discard_stream(ep);
             peer.arrival.and_then(|ticket| self.unclaimed.remove(&ticket));
             self.peers.remove(&ep);
+        }
+    }
+
+    /// Frees what `ep` has left, if it has ended and has had no handle.
+    pub(crate) fn discard(&mut self, tx: &mut impl Tx, ep: Ep) {
+        if let Some(peer) = self.peers.get_mut(&ep).filter(|peer| peer.end.is_some() && !peer.claimed) {
+            peer.inbox = Inbox::default();
+            self.tidy(tx, ep);
         }
     }
 
@@ -130,6 +147,11 @@ impl Registry {
             self.subscribers.tell(PeerEvent::Left(ep, outcome));
         }
         self.tidy(tx, ep);
+        // Receives for any peer may have taken what others had left.
+        if self.unclaimed.len() > 2 * self.swept_to {
+            Vec::from_iter(self.unclaimed.values().copied()).into_iter().for_each(|ep| self.tidy(tx, ep));
+            self.swept_to = self.unclaimed.len();
+        }
     }
 
     /// Fails all that waits, now that nothing drives the iface.

@@ -44,7 +44,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl<I: Iface> Shared<I> {
     pub(crate) fn new(iface: Tagged<I>, serves_tags: bool, is_on_tokio: bool) -> Arc<Self> {
-        let registry = Registry { serves_tags, ..Registry::default() };
+        let registry = Registry::new(serves_tags);
         Arc::new(Self {
             thread: Mutex::default(),
             address: iface.address().into(),

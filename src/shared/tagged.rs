@@ -9,6 +9,7 @@ use zerocopy::IntoBytes;
 use super::endpoint::Endpoint;
 use super::iface::AsyncIface;
 use super::request::{before, offer};
+use super::state::State;
 use crate::tag::{Claim, Delivery, Envelope, Filter, Header, Tagged};
 use crate::{
     AnyIface, Domain, Done, Ep, Error, Iface, Local, Outcome, Plain, Refused, Request, Result, Returned, Tx,
@@ -85,7 +86,7 @@ impl<I: Iface> AsyncTagged<I> {
         self.0.shared.with(|iface, _| Ok(iface.try_send(ep, Header::new(tag), bytes)))
     }
 
-    /// Sends `source`, and says what has become of it at the latest when `expiry` comes.
+    /// Sends `source`, and says what has become of it at the latest when `expiry` comes. That may be polled again afterwards.
     pub(crate) async fn send_before(
         &self,
         (ep, tag, source): (Ep, u64, Local),
@@ -163,7 +164,9 @@ impl<I: Iface> AsyncTagged<I> {
     /// Frees the messages that an endpoint left behind when it ended. It does nothing while `ep` is up.
     pub fn discard(&self, ep: Ep) {
         let mut state = self.0.shared.lock();
-        state.iface.discard(ep);
+        let State { iface, registry, .. } = &mut *state;
+        iface.discard(ep);
+        registry.discard(iface, ep);
         state.nudge();
     }
 

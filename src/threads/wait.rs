@@ -43,8 +43,8 @@ impl Deadline {
     }
 
     /// It wakes no task, so it is for [`Shared::block_until`] with the same deadline.
-    pub(super) async fn expiry(self) {
-        poll_fn(|_| if self.left().is_zero() { Poll::Ready(()) } else { Poll::Pending }).await;
+    pub(super) fn expiry(self) -> impl Future<Output = ()> {
+        poll_fn(move |_| if self.left().is_zero() { Poll::Ready(()) } else { Poll::Pending })
     }
 
     fn left(self) -> Duration {

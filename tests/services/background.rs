@@ -15,6 +15,8 @@ on_each_transport!(
     a_shared_iface_serves_and_sleeps,
     an_async_iface_with_a_thread_serves_and_sleeps,
     subscribers_learn_who_joins_and_leaves,
+    a_client_that_left_only_a_tagged_message_still_comes_in,
+    a_vector_comes_back_from_an_iface_that_sleeps,
 );
 
 const LEN: usize = 500_000;
@@ -104,4 +106,24 @@ fn subscribers_learn_who_joins_and_leaves(t: &Test) {
         assert_eq!(peers.next().await, Ok(PeerEvent::Left(early.ep(), Ok(()))));
         assert_eq!(early.ended().await, Ok(()));
     });
+}
+
+fn a_client_that_left_only_a_tagged_message_still_comes_in(t: &Test) {
+    let client =
+        t.role(|parent| threaded(t).dial(&place_from(parent)).unwrap().send_tagged(7, &[0.5_f32]).unwrap());
+    let (client, iface) = (client.spawn(), threaded(t));
+    tell_place(&client, iface.listen(LOOPBACK).unwrap());
+    client.join();
+    std::thread::sleep(SHORT);
+    assert_eq!(iface.incoming().unwrap().recv_tagged_vec(7), Ok(vec![0.5_f32]));
+}
+
+fn a_vector_comes_back_from_an_iface_that_sleeps(t: &Test) {
+    let (client, lender, tensor) = (client(t), threaded(t), SharedVec::new(floats(LEN), Rights::Read));
+    lender.domain().register(tensor.region()).unwrap();
+    tell_place(&client, lender.listen(LOOPBACK).unwrap());
+    client.send(&tensor.key());
+    lender.recv_vec_of::<f32>(Filter::ANY).unwrap();
+    std::thread::sleep(SHORT);
+    assert_eq!(threaded(t).take_back(tensor), floats(LEN));
 }

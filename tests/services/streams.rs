@@ -5,6 +5,8 @@ use std::io::{ErrorKind, Read, Write};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use uct::Error;
 use uct::prelude::*;
+use uct::settings::{Size, TAG_BUDGET};
+use uct::tag::{Event, Tagged};
 use uct_conformance::{Channel, Test, pattern};
 
 use crate::{
@@ -18,6 +20,7 @@ on_each_transport!(
     a_full_stream_holds_up_its_writer_and_no_message,
     a_death_comes_after_the_bytes_and_is_no_end_of_file,
     a_client_that_has_written_and_left_is_still_read,
+    bytes_that_are_read_after_the_end_leave_the_budget,
 );
 
 const LEN: usize = 9_000_001;
@@ -111,4 +114,23 @@ fn a_client_that_has_written_and_left_is_still_read(t: &Test) {
     std::thread::sleep(SHORT);
     iface.incoming().unwrap().stream().read_to_end(&mut bytes).unwrap();
     assert!(bytes == pattern(3, 500_000));
+}
+
+fn bytes_that_are_read_after_the_end_leave_the_budget(t: &Test) {
+    let (mut tagged, bytes) = (plain(t), pattern(4, 100_000));
+    let small = tagged.opened_with().clone().with(&TAG_BUDGET, Size(64 << 10)).unwrap();
+    tagged = Tagged::new(t.node().iface, &small);
+    let place = tagged.listen(LOOPBACK).unwrap().to_string();
+    for _ in 0..3 {
+        let visit = || {
+            let ep = threaded(t).dial(&place).unwrap();
+            ep.stream().write_all(&bytes).and_then(|()| Ok(ep.close()?)).unwrap();
+        };
+        tagged.overlap(visit).unwrap();
+        let closed = |event| if let Some(Event::Closed(ep)) = event { Some(ep) } else { None };
+        let (ep, mut sink) =
+            (std::iter::repeat_with(|| tagged.poll()).find_map(closed).unwrap(), vec![0; bytes.len()]);
+        tagged.stream(ep).read_exact(&mut sink).unwrap();
+        assert!(sink == bytes);
+    }
 }

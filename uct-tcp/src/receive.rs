@@ -117,9 +117,9 @@ impl RecvBuffer {
     fn read(&mut self, stream: &mut RecvStream, host: &mut Host<'_>) -> Result<(Moved, usize)> {
         if let Some(bulk) = stream.decoder.bulk() {
             let mut outcome = None;
-            host.core.land(stream.ep, bulk.tag, bulk.head, bulk.done, bulk.left, |place| {
-                let moved = socket::receive(&stream.socket, place);
-                outcome = Some((moved, place.len()));
+            host.core.land(stream.ep, bulk.tag, bulk.head, bulk.done, bulk.left, |places| {
+                let moved = socket::receive_parts(&stream.socket, places);
+                outcome = Some((moved, places.iter().map(|place| place.len()).sum()));
                 let Moved::Bytes(len) = moved else { return 0 };
                 stream.decoder.skip(len);
                 len

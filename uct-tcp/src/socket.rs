@@ -35,6 +35,14 @@ pub(crate) fn receive(socket: impl AsFd, room: RacyMut<'_>) -> Moved {
     outcome(unsafe { libc::recv(socket.as_fd().as_raw_fd(), room.as_ptr().cast(), room.len(), 0) })
 }
 
+/// The same, for several rooms.
+pub(crate) fn receive_parts(socket: impl AsFd, rooms: &[RacyMut<'_>]) -> Moved {
+    let span = |room: &RacyMut<'_>| libc::iovec { iov_base: room.as_ptr().cast(), iov_len: room.len() };
+    let spans: ArrayVec<_, MAX_BULK_PARTS> = rooms.iter().map(span).collect();
+    // SAFETY: the views are writable for their lengths, and may change at any moment.
+    outcome(unsafe { libc::readv(socket.as_fd().as_raw_fd(), spans.as_ptr(), spans.len() as _) })
+}
+
 /// `bytes` is not empty.
 #[inline]
 pub(crate) fn send(socket: impl AsFd, bytes: &[u8]) -> Moved {

@@ -7,10 +7,10 @@ use super::Core;
 use super::endpoint::Owed;
 use super::wire::{Answer, Terms};
 use crate::memory::DroppedRegions;
+use crate::switchboard::watch::Alarm;
 use crate::transport::Block;
 use crate::{Ep, Error};
 
-#[derive(Default)]
 pub(super) struct Leases {
     by_region: HashMap<u64, Lease>,
     retired: Arc<DroppedRegions>,
@@ -23,6 +23,10 @@ struct Lease {
 }
 
 impl Leases {
+    pub(super) fn new(alarm: Alarm) -> Self {
+        Self { by_region: HashMap::new(), retired: DroppedRegions::new(alarm).into() }
+    }
+
     #[inline(always)]
     pub(super) fn any_retired(&self) -> bool {
         !self.retired.is_empty()

@@ -9,6 +9,7 @@ mod imports;
 pub(crate) mod in_link;
 mod last_mapped;
 mod leases;
+mod leftovers;
 mod life;
 mod linger;
 pub(crate) mod list;

@@ -68,7 +68,9 @@ impl Engine {
 
     /// Whether there is nothing to do until the fd wakes.
     pub(crate) fn arm_for_work(&mut self) -> bool {
-        !self.core.process.is_current() || (self.core.arm_chores() && self.arm_lanes())
+        // Arming sets the timer, and may thereby undo the alarm of a region that was dropped meanwhile.
+        !self.core.process.is_current()
+            || (self.core.arm_chores() && self.arm_lanes() && !self.core.leases.any_retired())
     }
 
     pub(super) fn arm_lanes(&mut self) -> bool {

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use ucs::racy::{Racy, RacyMut};
 
+use super::bulk::scatter;
 use super::endpoint::{Due, Op, Owed};
 use super::list::Ranges;
 use super::wire::{self, Answer};
 use super::{Core, Host};
 use crate::payload::Keeper;
-use crate::transport::{Block, MAX_PENDING};
+use crate::transport::{Block, MAX_BULK_PARTS, MAX_PENDING};
 use crate::{Completion, Ep, Error, Event, Result, Rights};
 
 impl Host<'_> {
@@ -54,8 +56,8 @@ impl Core {
             wire::PUT_PART | wire::PUT_LAST => {
                 let ([region, offset], mut bytes) = wire::parse(record)?;
                 let len = bytes.len();
-                self.put_piece(ep, region, offset, len, |place| {
-                    bytes = bytes.split_at(place.copy_from(bytes)).map_or(bytes, |(_, rest)| rest);
+                self.put_piece(ep, region, offset, len, |places| {
+                    bytes = bytes.split_at(scatter(bytes, places)).map_or(bytes, |(_, rest)| rest);
                     true
                 })?;
                 if kind == wire::PUT_PART {
@@ -136,7 +138,7 @@ impl Core {
         if block.rights().allow(needs) { Ok(block) } else { Err(Error::Denied) }
     }
 
-    /// Hands `write` the places of a piece of a put, for as long as it returns true. A failure is kept for the last piece, which
+    /// Hands `write` the places of a piece of a put, some at a time, for as long as it returns true. A failure is kept for the last piece, which
     /// is answered.
     pub(super) fn put_piece(
         &mut self,
@@ -144,16 +146,20 @@ impl Core {
         region: u64,
         offset: u64,
         len: usize,
-        mut write: impl FnMut(RacyMut<'_>) -> bool,
+        mut write: impl FnMut(&[RacyMut<'_>]) -> bool,
     ) -> Result<()> {
         let (block, endpoint) = (self.region(region, Rights::Write), self.endpoint(ep)?);
         let result = endpoint.their_list.check(offset, len).and(block).and_then(|block| {
-            for (at, len) in endpoint.their_list.pieces(offset, len) {
-                if !write(block.writable(block.own_offset(at), len)?) {
-                    break;
+            let mut pieces = endpoint.their_list.pieces(offset, len);
+            loop {
+                let mut places = ArrayVec::<_, MAX_BULK_PARTS>::new();
+                for (at, len) in pieces.by_ref().take(MAX_BULK_PARTS) {
+                    places.push(block.writable(block.own_offset(at), len)?);
+                }
+                if places.is_empty() || !write(&places) {
+                    return Ok(());
                 }
             }
-            Ok(())
         });
         endpoint.part_failure = endpoint.part_failure.or(result.err());
         Ok(())

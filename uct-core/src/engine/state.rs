@@ -86,8 +86,10 @@ impl Lane {
 
 impl Core {
     pub(super) fn new(settings: &Settings) -> Result<Self> {
+        let switchboard = Switchboard::new(settings)?;
         Ok(Self {
-            switchboard: Switchboard::new(settings)?,
+            leases: Leases::new(switchboard.alarm()),
+            switchboard,
             process: Process::current(),
             endpoints: Endpoints::new(settings),
             lanes: ArrayVec::new(),
@@ -102,7 +104,6 @@ impl Core {
             settings: settings.clone(),
             deferred: Deferred::default(),
             imports: Imports::default(),
-            leases: Leases::default(),
             regions: RegionCache::default(),
             flushes: Slab::new(),
             stream_from: ucs::racy::stream_threshold(settings),

@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{Answer, Call, Listener};
+use crate::error::warn_aloud;
+use crate::settings::PROGRESS_THREAD;
 use crate::tag::Tagged;
 use crate::transport::Core;
 use crate::{Ep, Error, Iface, SetupError};
@@ -16,6 +18,11 @@ impl<I: Iface> Tagged<I> {
     /// # Errors
     /// Those of [`Listener::bind`].
     pub fn listen(&mut self, place: &str) -> Result<SocketAddr, SetupError> {
+        if self.opened_with().get(&PROGRESS_THREAD) {
+            warn_aloud(format_args!(
+                "UCT_PROGRESS_THREAD cannot give a `Tagged` a thread; compute inside `overlap`, or use `uct::threads`"
+            ));
+        }
         let listener = Listener::bind(place, self.opened_with())?;
         self.listen_with(listener)
     }

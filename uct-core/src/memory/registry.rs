@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use ucs::os::PerProcess;
 
 use super::Block;
+use crate::switchboard::watch::Alarm;
 use crate::{Error, Result};
 
 /// Every live region of this process that peers may access.
@@ -25,19 +26,27 @@ pub(super) fn retire(block: &Block) {
         lock(REGIONS.get()).remove(&block.id);
         for watcher in lock(&block.watchers).iter().filter_map(Weak::upgrade) {
             lock(&watcher.regions).push(block.id);
-            watcher.any.store(true, Release);
+            if !watcher.any.swap(true, Release) {
+                watcher.alarm.ring();
+            }
         }
     }
 }
 
 /// The ids of dropped regions, from any thread, for an iface that must take back what it lent of them.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct DroppedRegions {
+    /// Wakes the iface.
+    alarm: Alarm,
     any: AtomicBool,
     regions: Mutex<Vec<u64>>,
 }
 
 impl DroppedRegions {
+    pub(crate) fn new(alarm: Alarm) -> Self {
+        Self { alarm, any: AtomicBool::new(false), regions: Mutex::default() }
+    }
+
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         !self.any.load(Relaxed)

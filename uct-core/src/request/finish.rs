@@ -71,6 +71,8 @@ impl Core {
     /// Ends a request whose holder has lost interest, with no loss of a message. Returns whether its memory is free
     /// at once, and else leaves it to [`dispose`](Self::dispose).
     pub(crate) fn abandon(&mut self, index: Index) -> bool {
+        // Its message can be put back only while its memory is still lent.
+        while self.requests[index].stage == Stage::Returning && self.conclude_transfers() > 0 {}
         let entry = &mut self.requests[index];
         (entry.notify, entry.waker) = (Notify::Nobody, None);
         match (entry.stage, entry.is_send()) {

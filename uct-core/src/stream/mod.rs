@@ -18,7 +18,8 @@ use crate::{Ep, Error, Event, Iface, Result, Sender};
 /// [`Tagged::stream`] give the same stream.
 ///
 /// A write waits while 2 MiB are unread at the peer, and holds up no message or other operation. A read gives zero after the peer
-/// has [shut down](Self::shutdown) or closed, or the reason for its failure, once it has given all bytes that came.
+/// has [shut down](Self::shutdown) or closed, or the reason for its failure, once it has given all bytes that came. Bytes that
+/// are never read stay until [`Tagged::discard`].
 ///
 /// ```
 /// use std::io::{Read, Write};
@@ -125,8 +126,7 @@ impl<I: Iface> io::Write for Stream<'_, I> {
         }
     }
 
-    /// A write returns only when its bytes need no more of this process.
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        Ok(retry(self.iface, |iface| iface.engine().core.flush_stream(self.ep))?)
     }
 }

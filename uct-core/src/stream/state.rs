@@ -11,7 +11,7 @@ use crate::engine::endpoint::{Gate, Owed};
 use crate::engine::wire;
 use crate::tag::eager_cost;
 use crate::transport::Core;
-use crate::{Ep, Error, Result, Sender};
+use crate::{Ep, Error, Result};
 
 /// The most bytes that are written and not known to be read. Both sides rely on it, so it is part of the wire format.
 const WINDOW: usize = 2 << 20;
@@ -38,14 +38,6 @@ struct State {
     waker: Option<Waker>,
     /// Its part of the budget, once it has outlived its endpoint.
     charged: usize,
-}
-
-impl Sender<'_> {
-    /// Frees what the stream of an endpoint that has ended has left unread.
-    #[doc(hidden)] // For `uct`, and no part of the API.
-    pub fn discard_stream(&mut self, ep: Ep) {
-        self.core.discard_stream(ep);
-    }
 }
 
 impl Core {
@@ -98,7 +90,12 @@ impl Core {
             _ if sink.is_empty() => Ok(0),
             Some(stream) if stream.unread.len() > 0 => {
                 let len = stream.unread.pop(sink);
-                self.note_read(ep, len);
+                if is_gone {
+                    stream.charged -= len;
+                    self.refund(ep, len);
+                } else {
+                    self.note_read(ep, len);
+                }
                 Ok(len)
             }
             Some(&mut State { end: Some(end), ref mut is_end_read, .. }) => {
@@ -177,8 +174,7 @@ impl Core {
     }
 
     /// Whether an endpoint that has ended has left anything for a read.
-    #[doc(hidden)] // For `uct`, and no part of the API.
-    pub fn has_stream(&self, ep: Ep) -> bool {
+    pub(crate) fn has_stream(&self, ep: Ep) -> bool {
         self.streams.by_ep.contains_key(&ep)
     }
 

@@ -280,6 +280,10 @@ impl Switchboard {
         }
     }
 
+    pub(crate) fn alarm(&self) -> watch::Alarm {
+        self.watch.alarm()
+    }
+
     pub(crate) fn arm(&mut self, will_sleep: bool) {
         self.pace.look_next_time();
         if let Some(deadline) = self.next_deadline.filter(|_| will_sleep) {

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use rustix::event::Timespec;
@@ -20,7 +21,17 @@ pub(super) const MAX_EVENTS: usize = 64;
 #[derive(Debug)]
 pub(crate) struct Watch {
     epoll: PrivateFd,
-    timer: PrivateFd,
+    timer: Arc<PrivateFd>,
+}
+
+/// Lets another thread make the timer of a [`Watch`] ready.
+#[derive(Debug)]
+pub(crate) struct Alarm(Weak<PrivateFd>);
+
+impl Alarm {
+    pub(crate) fn ring(&self) {
+        self.0.upgrade().inspect(|timer| set(timer, Duration::from_nanos(1)));
+    }
 }
 
 impl Watch {
@@ -29,7 +40,7 @@ impl Watch {
         let timer = PrivateFd::open(|| timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC));
         let watch = Self {
             epoll: epoll.map_err(|errno| Error::os("epoll_create", errno))?,
-            timer: timer.map_err(|errno| Error::os("timerfd_create", errno))?,
+            timer: timer.map_err(|errno| Error::os("timerfd_create", errno))?.into(),
         };
         watch.add(&watch.timer, TIMER, EventFlags::IN).map(|()| watch)
     }
@@ -64,10 +75,18 @@ impl Watch {
         let delay = time.map_or(Duration::ZERO, |time| {
             time.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1))
         });
-        let setting =
-            Itimerspec { it_interval: Timespec::default(), it_value: delay.try_into().unwrap_or_default() };
-        let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);
+        set(&self.timer, delay);
     }
+
+    pub(crate) fn alarm(&self) -> Alarm {
+        Alarm(Arc::downgrade(&self.timer))
+    }
+}
+
+fn set(timer: &PrivateFd, delay: Duration) {
+    let setting =
+        Itimerspec { it_interval: Timespec::default(), it_value: delay.try_into().unwrap_or_default() };
+    let _ = timerfd_settime(timer, TimerfdTimerFlags::empty(), &setting);
 }
 
 impl AsFd for Watch {

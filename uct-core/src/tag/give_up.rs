@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use zerocopy::IntoBytes;
+
 use super::{Filter, Header, Tagged};
 use crate::engine::wait::deadline_after;
 use crate::request::{Kind, Notify};
-use crate::{Ep, Error, Iface, IfaceExt, Local, Refused, Request, Result};
+use crate::{Ep, Error, Iface, IfaceExt, Local, Plain, Refused, Request, Result};
 
 /// What has become of a send that had a time limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,14 +22,22 @@ pub enum Delivery {
 }
 
 impl<I: Iface> Tagged<I> {
-    /// Sends `bytes`, and says within `timeout` what has become of them, also if the peer is stopped.
+    /// Sends `values`, and says within `timeout` what has become of them, also if the peer is stopped.
     ///
     /// # Errors
     /// Those of [`send_blocking`](Self::send_blocking).
-    pub fn send_within(&mut self, ep: Ep, tag: u64, bytes: &[u8], timeout: Duration) -> Result<Delivery> {
+    pub fn send_within<T: Plain>(
+        &mut self,
+        ep: Ep,
+        tag: u64,
+        values: &[T],
+        timeout: Duration,
+    ) -> Result<Delivery> {
         let start = Instant::now();
-        match self.send_timeout(ep, tag, bytes, timeout) {
-            Err(Error::TimedOut) if self.is_connected(ep).is_ok() => return Ok(Delivery::Withdrawn),
+        match self.send_timeout(ep, tag, values.as_bytes(), timeout) {
+            Err(Error::TimedOut) if matches!(self.is_connected(ep), Ok(_) | Err(Error::Closed)) => {
+                return Ok(Delivery::Withdrawn);
+            }
             sent => sent?,
         }
         let Ok(flush) = self.post_flush(ep) else { return Ok(Delivery::Unknown) };

@@ -212,7 +212,7 @@ impl Core {
         self.refund(from, cost);
     }
 
-    pub(super) fn probe(&mut self, filter: Filter) -> Option<Envelope> {
+    pub(crate) fn probe(&mut self, filter: Filter) -> Option<Envelope> {
         self.tags.unexpected.find(&filter).map(|place| self.tags.unexpected.get(place).envelope)
     }
 

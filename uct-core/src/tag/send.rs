@@ -137,7 +137,13 @@ impl Core {
         self.send_credit(ep)?;
         self.send_queued(ep)?;
         if has_transfers && let Some(mut rendezvous) = self.rendezvous(ep) {
-            rendezvous.send_turn()?;
+            let (was_sending, sent) = (rendezvous.is_sending(), rendezvous.send_turn());
+            // A flush that was answered after the offer says nothing of the bytes.
+            self.endpoints
+                .get_mut(ep)
+                .into_iter()
+                .for_each(|it| it.unsynced |= was_sending && !it.delivers_on_send);
+            sent?;
         }
         Ok(())
     }

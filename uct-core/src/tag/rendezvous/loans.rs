@@ -131,7 +131,8 @@ impl Core {
         let Ended { request, result, blocks } = ended;
         drop(blocks);
         let entry = &self.requests[request];
-        let is_wanted = matches!(entry.notify, Notify::Holder | Notify::Event(_) | Notify::Queue);
+        let is_wanted =
+            matches!(entry.notify, Notify::Holder | Notify::Event(_) | Notify::Queue | Notify::Ignored);
         if result == Err(Error::Cancelled) && !entry.is_send() && is_wanted {
             self.repost(request);
         } else {

@@ -122,6 +122,10 @@ impl Rendezvous<'_> {
         }
     }
 
+    pub(in crate::tag) fn is_sending(&self) -> bool {
+        !self.transfers.sending.is_empty()
+    }
+
     /// Streams and puts, for one turn of the endpoint.
     pub(in crate::tag) fn send_turn(&mut self) -> Result<()> {
         let mut sent = 0;
