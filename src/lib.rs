@@ -40,7 +40,7 @@
 //! | `cma` | `Cma` | processes on this host, and their private memory by cross-memory attach |
 //! | `xpmem` | `Xpmem` | the same, and any of their pages through the XPMEM kernel module |
 //! | `rc` | `Rc` | any host, through InfiniBand or RoCE |
-//! | `tcp` | `Tcp` | any host, over IPv4 or IPv6, without encryption |
+//! | `tcp` | `Tcp` | any host, over IPv4 or IPv6, encrypted |
 //! | `auto` | [`Worker`] | each peer through the best of those |
 //!
 //! [`open`] and [`open_with`] choose one by name at run time. That costs nothing, since every type is the same engine.

@@ -3,7 +3,8 @@
 //! A [`Call`] brings a few bytes of private data to a [`Listener`], whose application accepts or rejects the
 //! [`Request`] with a reply. Only an accepted client learns the iface's address, and so its secret. Then both sides
 //! get an endpoint, which is this call's alone. If nothing better reaches the server, the connection to the listener
-//! itself carries it. Nothing is encrypted.
+//! itself carries it. Between hosts all of it is encrypted, and with
+//! [`LISTEN_SECRET`](crate::settings::LISTEN_SECRET) only clients who know that get as far as a request.
 //!
 //! A [`Listener`], a [`Call`] and an [`Accepting`] each have one fd, which is readable when their `poll` has
 //! work, at a deadline too. None blocks, but to look up a host's name.

@@ -125,9 +125,27 @@ impl Transport for Worker {
             let remedy = "check the device, UCT_TLS, UCT_NET_DEVICES and the features of the crate uct";
             return Err(cannot_open(why.trim_end()).with_remedy(remedy));
         }
+        if !only_memory && !has(|name| NETWORK.contains(&name)) {
+            check_that_devices_exist(&setup.settings)?;
+        }
         setup.label(Self::NAME, device);
         Ok(())
     }
+}
+
+/// A slip of the pen in `UCT_NET_DEVICES` must not quietly leave a worker without a network.
+fn check_that_devices_exist(settings: &Settings) -> Result<(), SetupError> {
+    let list = settings.get(&NET_DEVICES);
+    let allowed = NETWORK.iter().filter(|name| !list.wanted().is_empty() && settings.get(&TLS).allows(name));
+    let devices =
+        allowed.filter_map(|name| builtin::named(name)).flat_map(|it| (it.devices)(&Settings::default()));
+    let (usable, unusable): (Vec<_>, Vec<_>) = devices.partition(|device| device.attributes.is_ok());
+    if usable.is_empty() || usable.iter().chain(&unusable).any(|device| list.allows(&device.name)) {
+        return Ok(());
+    }
+    let names: Vec<_> = usable.into_iter().map(|device| device.name).collect();
+    Err(cannot_open(format!("UCT_NET_DEVICES names {}, which this host lacks", list.wanted().join(", ")))
+        .with_remedy(format!("choose among {}, or set UCT_TLS=self,sm for no network", names.join(", "))))
 }
 
 fn reason_to_skip(setup: &Setup, name: &str, only_memory: bool) -> Option<String> {

@@ -102,6 +102,20 @@ impl Host {
         self.try_tool("nft", &format!("table inet loss {{ {chain}; }}")).unwrap();
     }
 
+    /// Has each TCP connection that comes in meet this `verdict` of nftables.
+    pub(crate) fn filter_calls(&self, verdict: &str) {
+        let chain =
+            format!("chain input {{ type filter hook input priority 0; tcp flags == syn {verdict}; }}");
+        self.try_tool("nft", &format!("table inet calls {{ {chain}; }}")).unwrap();
+    }
+
+    /// The bytes that an interface has sent.
+    pub(crate) fn sent_by(&self, name: &str) -> u64 {
+        let table = self.run(|| std::fs::read_to_string("/proc/thread-self/net/dev").unwrap());
+        let row = table.lines().find_map(|row| row.trim().strip_prefix(name)?.strip_prefix(':')).unwrap();
+        row.split_whitespace().nth(8).unwrap().parse().unwrap()
+    }
+
     /// Undoes [`drop_packets`](Self::drop_packets).
     pub(crate) fn pass_packets(&self) {
         self.try_tool("nft", "delete table inet loss").unwrap();

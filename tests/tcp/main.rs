@@ -3,12 +3,14 @@
 
 #[path = "../support/checks.rs"]
 mod checks;
+mod encryption;
 mod ending;
 mod hosts;
 mod loss;
 mod mock;
 #[path = "../support/netns.rs"]
 mod netns;
+mod routes;
 mod strangers;
 mod target;
 

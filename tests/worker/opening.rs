@@ -58,8 +58,9 @@ fn a_bad_list_names_the_variable_and_the_word() {
 fn the_list_of_devices_decides_on_the_network() {
     assert_eq!(opened(Some("memory"), "all", "lo"), "self posix");
     assert_eq!(opened(Some("lo"), "all", "nowhere0"), "self posix tcp");
-    assert_eq!(opened(None, "all", "nowhere0"), "self posix");
-    assert_eq!(opened(None, "all", "nowhere0:1"), "self posix", "a verbs port leaves none for tcp");
-    let message = Worker::open(None, &settings("self,tcp", "nowhere0")).unwrap_err().to_string();
-    assert!(message.contains("nowhere0"), "{message}");
+    assert_eq!(opened(None, "self,sm", "nowhere0"), "self posix");
+    for (transports, devices) in [("self,tcp", "nowhere0"), ("all", "nowhere0"), ("all", "nowhere0:1")] {
+        let message = Worker::open(None, &settings(transports, devices)).unwrap_err().to_string();
+        assert!(message.contains(devices) && message.contains("choose among lo"), "{message}");
+    }
 }

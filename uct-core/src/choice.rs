@@ -80,6 +80,6 @@ impl Core {
                 passed_over.extend(reason.map(|reason| (transport.attributes.transport, reason)));
             }
         }
-        Ok(Choice { attributes: chosen.map(|rank| self.transports[rank].attributes.clone()), passed_over })
+        Ok(Choice { attributes: chosen.map(|_| self.attributes_of(ep).clone()), passed_over })
     }
 }

@@ -1,10 +1,13 @@
 //! Errors: small and `Copy` on the data path, and with their context at set-up.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::Mutex;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
+use ucs::os::PerProcess;
 use ucs::settings::SettingError;
 
 /// The result of a call on the data path.
@@ -167,6 +170,20 @@ impl Error {
             Some((limit, value)) => Self::Limit { limit, value },
             None => Self::Os { call, errno: errno.raw_os_error() },
         }
+    }
+
+    /// The same, with `detail` behind the reason why a peer cannot be reached. An error is `Copy`, so such texts are kept for
+    /// good, and once there are many no new one is made.
+    #[cold]
+    pub(crate) fn with_detail(self, detail: fmt::Arguments<'_>) -> Self {
+        const MAX_TEXTS: usize = 1024;
+        static TEXTS: PerProcess<Mutex<BTreeSet<&str>>> = PerProcess::new();
+        let (Self::Unreachable(reason), Ok(mut texts)) = (self, TEXTS.get().lock()) else { return self };
+        let text = format!("{reason}; {detail}");
+        if texts.len() < MAX_TEXTS && !texts.contains(&*text) {
+            texts.insert(text.clone().leak());
+        }
+        texts.get(&*text).map_or(self, |&text| Self::Unreachable(text))
     }
 
     #[cold]

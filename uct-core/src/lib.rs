@@ -10,6 +10,7 @@ mod atomic;
 mod attributes;
 mod blocking;
 mod choice;
+mod encryption;
 mod engine;
 mod error;
 mod event;

@@ -4,6 +4,7 @@ pub use ucs::alloc::{ALLOC_METHODS, Method};
 pub use ucs::racy::STREAM_FROM;
 pub use ucs::settings::{Count, Entry, Setting, Size};
 
+pub use crate::encryption::{Encrypt, Secret};
 pub use crate::network::{DeviceList, PortRange};
 
 /// The most endpoints that one iface has at once.
@@ -107,6 +108,20 @@ pub static TAG_MAX_QUEUED: Setting<Count> = Setting::new(
 pub static TAG_MAX_ALLOC: Setting<Size> =
     Setting::new("TAG_MAX_ALLOC", "1G", "Longest tagged message that a receive allocates memory for");
 
+/// Which TCP connections carry their data encrypted.
+pub static ENCRYPT: Setting<Encrypt> = Setting::new(
+    "ENCRYPT",
+    "yes",
+    "Whether TCP traffic that leaves the host is encrypted; no needs both sides, and always includes loopback",
+);
+
+/// What a listener and its clients must both know.
+pub static LISTEN_SECRET: Setting<Secret> = Setting::new(
+    "LISTEN_SECRET",
+    "",
+    "A secret without which a listener lets nobody in, and a client trusts no listener",
+);
+
 /// Whether an async iface, or a domain of the libfabric provider, has a thread that progresses it.
 pub static PROGRESS_THREAD: Setting<bool> = Setting::new(
     "PROGRESS_THREAD",
@@ -125,6 +140,8 @@ pub static ALL: &[&dyn Entry] = &[
     &KEEP_MAX,
     &KEEP_HEADROOM,
     &CONNECT_TIMEOUT,
+    &ENCRYPT,
+    &LISTEN_SECRET,
     &NET_DEVICES,
     &TCP_PORT_RANGE,
     &KEEPALIVE_TIMEOUT,

@@ -102,10 +102,10 @@ impl TcpDriver {
 impl Driver for TcpDriver {
     fn signal(&mut self, core: &mut Core, signal: Signal) {
         match signal {
-            Signal::Opened { ep, socket, .. } => {
+            Signal::Opened { ep, socket, cipher, .. } => {
                 self.streams.resize_with(self.streams.len().max(ep.index() + 1), || None);
-                self.streams[ep.index()] = Some(RecvStream::new(ep, socket.clone()));
-                core.link::<TcpLink>().add(ep.index(), socket);
+                self.streams[ep.index()] = Some(RecvStream::new(ep, socket.clone(), cipher.clone()));
+                core.link::<TcpLink>().add(ep.index(), socket, cipher);
                 core.establish(ep);
             }
             Signal::Readable(ep) => {

@@ -1,9 +1,10 @@
-//! The `tcp` transport: one connection to each peer, and no thread. Its traffic is not encrypted.
+//! The `tcp` transport: one connection to each peer, and no thread. Traffic that leaves the host is encrypted.
 
 mod driver;
 #[doc(hidden)] // For tests and fuzzing, and no part of the API.
 pub mod framing;
 mod link;
+mod outbox;
 mod receive;
 mod socket;
 

@@ -5,23 +5,26 @@ use std::sync::Arc;
 use rustix::net::{Shutdown, shutdown};
 use ucs::os::PrivateFd;
 use ucs::racy::Racy;
-use uct_core::transport::{Fill, Link, Network};
+use uct_core::transport::{Cipher, Fill, Link, Network};
 use uct_core::{Ep, Error, Result};
 
 use crate::framing::{self, GOODBYE, HEADER, HELLO};
+use crate::outbox::Outbox;
 use crate::socket::{self, Moved};
 
 /// A corked endpoint is written to when it has gathered this much.
 const GATHER: usize = 64 << 10;
+/// A long transfer is written to the socket when this much of it is sealed.
+const SEALED_WRITE: usize = 128 << 10;
 
 /// The way to one peer.
 #[derive(Debug)]
 pub(crate) struct SendStream {
     pub(crate) socket: Arc<PrivateFd>,
-    /// The bytes from `start` to `end` are unsent.
-    buffer: Vec<u8>,
-    start: usize,
-    end: usize,
+    cipher: Option<Cipher>,
+    /// With a cipher, frames wait here until the next write.
+    unsealed: Outbox,
+    unsent: Outbox,
     /// The socket did not take all that it was last offered.
     pub(crate) is_full: bool,
     /// A write failed. The reader will find out why, after all that the peer sent.
@@ -47,20 +50,47 @@ pub(crate) struct TcpLink {
 }
 
 impl SendStream {
-    fn unsent(&self) -> &[u8] {
-        &self.buffer[self.start..self.end]
-    }
-
+    /// Where frames are put together.
     #[inline(always)]
-    fn room(&mut self, len: usize) -> &mut [u8] {
-        if self.buffer.len() < self.end + len {
-            self.buffer.resize((self.end + len).next_power_of_two(), 0);
-        }
-        &mut self.buffer[self.end..][..len]
+    fn frames(&mut self) -> &mut Outbox {
+        if self.cipher.is_some() { &mut self.unsealed } else { &mut self.unsent }
     }
 
-    fn append(&mut self, bytes: Racy<'_>) {
-        self.end += bytes.copy_to(self.room(bytes.len()));
+    fn seal(&mut self) {
+        if let Some(cipher) = &self.cipher {
+            let len = Cipher::sealed_len(self.unsealed.len());
+            cipher.seal(self.unsealed.bytes(), self.unsent.room(len));
+            self.unsent.commit(len);
+            self.unsealed.consume(usize::MAX);
+        }
+    }
+
+    fn send_clear(&mut self, body: &[Racy<'_>]) {
+        let mut sent = self.wrote(socket::send_parts(&self.socket, self.unsent.bytes(), body));
+        for part in body {
+            part.split_at(sent).into_iter().for_each(|(_, rest)| self.unsent.append(rest));
+            sent = sent.saturating_sub(part.len());
+        }
+        self.is_full = self.unsent.len() > 0;
+    }
+
+    /// Chunk by chunk, so that the bytes stay in the cache.
+    fn send_sealed(&mut self, body: &[Racy<'_>]) {
+        for &(mut part) in body {
+            while !part.is_empty() {
+                let room = Cipher::MAX_CHUNK.saturating_sub(self.unsealed.len());
+                let Some((now, later)) = part.split_at(room.min(part.len())) else { break };
+                self.unsealed.append(now);
+                part = later;
+                if self.unsealed.len() >= Cipher::MAX_CHUNK {
+                    self.seal();
+                }
+                if self.unsent.len() >= SEALED_WRITE && !self.is_full {
+                    self.write();
+                }
+            }
+        }
+        self.write();
     }
 
     /// Notes the result of a write, and returns how much it took beyond the unsent bytes.
@@ -71,33 +101,29 @@ impl SendStream {
             Moved::Never(_) => usize::MAX,
         };
         self.is_broken |= len == usize::MAX;
-        let ours = len.min(self.end - self.start);
-        self.start += ours;
-        if self.start == self.end {
-            (self.start, self.end) = (0, 0);
-        }
-        len - ours
+        len - self.unsent.consume(len)
     }
 
     /// Writes as much of what is unsent as the socket takes.
     fn write(&mut self) {
-        if self.end > 0 {
-            self.wrote(socket::send(&self.socket, self.unsent()));
+        self.seal();
+        if self.unsent.len() > 0 {
+            self.wrote(socket::send(&self.socket, self.unsent.bytes()));
         }
-        self.is_full = self.end > 0;
+        self.is_full = self.unsent.len() > 0;
     }
 }
 
 impl TcpLink {
-    pub(crate) fn add(&mut self, index: usize, socket: Arc<PrivateFd>) {
+    pub(crate) fn add(&mut self, index: usize, socket: Arc<PrivateFd>, cipher: Option<Cipher>) {
         if self.streams.len() <= index {
             self.streams.resize_with(index + 1, || None);
         }
-        self.streams[index] = Some(SendStream {
+        let stream = self.streams[index].insert(SendStream {
             socket,
-            buffer: HELLO.to_vec(),
-            start: 0,
-            end: HELLO.len(),
+            cipher,
+            unsealed: Outbox::default(),
+            unsent: Outbox::default(),
             is_full: false,
             is_broken: false,
             owes_goodbye: false,
@@ -105,6 +131,7 @@ impl TcpLink {
             is_gathered: false,
             is_suspect: false,
         });
+        stream.frames().append(HELLO[..].into());
         self.write(index);
     }
 
@@ -132,10 +159,10 @@ impl TcpLink {
         let Some(stream) = self.stream(index).filter(|stream| !stream.is_broken) else { return 0 };
         if stream.owes_goodbye && !stream.is_full && !Network::has_unsent(&stream.socket) {
             stream.owes_goodbye = false;
-            stream.append(GOODBYE[..].into());
+            stream.frames().append(GOODBYE[..].into());
             return self.undelivered(index);
         }
-        usize::from(stream.owes_goodbye) + stream.unsent().len() + Network::unacknowledged(&stream.socket)
+        usize::from(stream.owes_goodbye) + stream.unsent.len() + Network::unacknowledged(&stream.socket)
     }
 
     fn note_write(&mut self, index: usize, was_full: bool) {
@@ -172,11 +199,11 @@ impl Link for TcpLink {
         let index = ep.index();
         let is_corked = self.is_corked;
         let stream = self.with_room(index)?;
-        let (header, body) = stream.room(HEADER + max_len).split_at_mut(HEADER);
+        let (header, body) = stream.frames().room(HEADER + max_len).split_at_mut(HEADER);
         let len = fill(body.into())?.min(max_len);
         header.copy_from_slice(&framing::record_header(kind, len));
-        stream.end += HEADER + len;
-        if !is_corked || stream.end >= GATHER {
+        stream.frames().commit(HEADER + len);
+        if !is_corked || stream.frames().len() >= GATHER {
             self.write(index);
         } else if !std::mem::replace(&mut stream.is_gathered, true) {
             self.gathered.push(index);
@@ -189,13 +216,12 @@ impl Link for TcpLink {
         let index = ep.index();
         let stream = self.with_room(index)?;
         framing::bulk_header(kind, head, body.iter().map(|part| part.len()).sum())
-            .for_each(|byte| stream.append([byte][..].into()));
-        let mut sent = stream.wrote(socket::send_parts(&stream.socket, stream.unsent(), body));
-        for part in body {
-            part.split_at(sent).into_iter().for_each(|(_, rest)| stream.append(rest));
-            sent = sent.saturating_sub(part.len());
+            .for_each(|byte| stream.frames().append([byte][..].into()));
+        if stream.cipher.is_some() {
+            stream.send_sealed(body)
+        } else {
+            stream.send_clear(body)
         }
-        stream.is_full = stream.end > 0;
         self.note_write(index, false);
         Ok(())
     }

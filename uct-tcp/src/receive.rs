@@ -4,14 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ucs::os::PrivateFd;
-use uct_core::transport::Host;
+use uct_core::transport::{Cipher, Host};
 use uct_core::{Ep, Error, Result};
 
-use crate::framing::{Bulk, Decoder, Frame, MAX_RECORD};
+use crate::framing::{Bulk, Decoder, Frame, HEADER, MAX_RECORD};
 use crate::socket::{self, Moved};
 
 /// The most that is read at once. It holds a whole frame behind any part of one.
 const BUFFER: usize = 4 * MAX_RECORD;
+/// The same for encrypted bytes. Opened, they fit behind any part of a frame.
+const SEALED: usize = BUFFER - MAX_RECORD - HEADER;
 /// After a bulk frame another is likely, and its bytes should not land in the buffer.
 const AFTER_BULK: usize = 256;
 /// Reads from one socket in one `progress`.
@@ -26,6 +28,9 @@ pub(crate) struct RecvStream {
     socket: Arc<PrivateFd>,
     decoder: Decoder,
     rest: Vec<u8>,
+    cipher: Option<Cipher>,
+    /// The start of a chunk that has not come whole.
+    sealed_rest: Vec<u8>,
     /// The engine takes nothing from it for now.
     pub(crate) is_held: bool,
     /// It ends when it has nothing more to read.
@@ -34,22 +39,34 @@ pub(crate) struct RecvStream {
 }
 
 impl RecvStream {
-    pub(crate) fn new(ep: Ep, socket: Arc<PrivateFd>) -> Self {
+    pub(crate) fn new(ep: Ep, socket: Arc<PrivateFd>, cipher: Option<Cipher>) -> Self {
         let (decoder, rest) = (Decoder::default(), Vec::new());
-        Self { ep, socket, decoder, rest, is_held: true, is_lost: false, after_bulk: false }
+        Self {
+            ep,
+            socket,
+            decoder,
+            rest,
+            cipher,
+            sealed_rest: Vec::new(),
+            is_held: true,
+            is_lost: false,
+            after_bulk: false,
+        }
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct RecvBuffer {
     buffer: Box<[u8]>,
+    /// Where encrypted bytes are read to. It is allocated at their first use.
+    sealed: Vec<u8>,
     /// What has not been delivered. It is empty between calls, unless a handler has panicked.
     unread: Range<usize>,
 }
 
 impl RecvBuffer {
     pub(crate) fn new() -> Self {
-        Self { buffer: vec![0; BUFFER].into(), unread: 0..0 }
+        Self { buffer: vec![0; BUFFER].into(), sealed: Vec::new(), unread: 0..0 }
     }
 
     /// Moves what is unread to the stream that it came from.
@@ -115,7 +132,7 @@ impl RecvBuffer {
     /// Reads into the buffer, or a bulk frame into its place. Returns how much was asked for too.
     #[inline(always)]
     fn read(&mut self, stream: &mut RecvStream, host: &mut Host<'_>) -> Result<(Moved, usize)> {
-        if let Some(bulk) = stream.decoder.bulk() {
+        if let Some(bulk) = stream.decoder.bulk().filter(|_| stream.cipher.is_none()) {
             let mut outcome = None;
             host.core.land(stream.ep, bulk.tag, bulk.head, bulk.done, bulk.left, |places| {
                 let moved = socket::receive_parts(&stream.socket, places);
@@ -133,12 +150,30 @@ impl RecvBuffer {
             self.buffer.copy_within(self.unread.clone(), 0);
             self.unread = 0..self.unread.len();
         }
+        if stream.cipher.is_some() {
+            return self.read_sealed(stream);
+        }
         let room = &mut self.buffer[self.unread.end..];
         let wanted = if stream.after_bulk { AFTER_BULK } else { room.len() };
         let moved = socket::receive(&stream.socket, (&mut room[..wanted]).into());
         if let Moved::Bytes(len) = moved {
             self.unread.end += len;
             stream.after_bulk &= len < wanted;
+        }
+        Ok((moved, wanted))
+    }
+
+    /// Opens all chunks that have come whole, so that nothing is left for which the socket would not signal.
+    fn read_sealed(&mut self, stream: &mut RecvStream) -> Result<(Moved, usize)> {
+        self.sealed.resize(SEALED, 0);
+        let (known, room) = self.sealed.split_at_mut(stream.sealed_rest.len());
+        let (wanted, moved) = (room.len(), socket::receive(&stream.socket, room.into()));
+        if let (Moved::Bytes(len), Some(cipher)) = (moved, &stream.cipher) {
+            known.copy_from_slice(&stream.sealed_rest);
+            let mut sealed = &self.sealed[..stream.sealed_rest.len() + len];
+            self.unread.end += cipher.open(&mut sealed, &mut self.buffer[self.unread.end..])?;
+            sealed.clone_into(&mut stream.sealed_rest);
+            stream.after_bulk = !sealed.is_empty();
         }
         Ok((moved, wanted))
     }

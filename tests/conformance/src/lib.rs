@@ -32,7 +32,7 @@ pub use harness::run;
 pub use harness::{Channel, Peer, Role, Test, deny_call, repeats, scaled};
 pub use node::{Done, Log, Node, Received, Side};
 pub use pattern::{numbered, pattern};
-pub use subject::{Subject, with_another_secret};
+pub use subject::{Subject, edited, with_another_secret};
 
 /// Runs the whole suite on a transport, and makes [`CountingAllocator`] the global allocator.
 #[macro_export]

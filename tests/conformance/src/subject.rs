@@ -56,7 +56,7 @@ pub fn with_another_secret(address: &[u8]) -> Vec<u8> {
 }
 
 /// An address or a key with another byte `at`, and the checksum that goes with that.
-pub(crate) fn edited(sealed: &[u8], at: usize, byte: u8) -> Vec<u8> {
+pub fn edited(sealed: &[u8], at: usize, byte: u8) -> Vec<u8> {
     let mut bytes = sealed[..sealed.len() - 4].to_vec();
     bytes[at] = byte;
     let sum = bytes.iter().fold(0x811c_9dc5_u32, |sum, &it| (sum ^ u32::from(it)).wrapping_mul(0x0100_0193));

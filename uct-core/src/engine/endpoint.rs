@@ -10,7 +10,7 @@ use super::wire::{Answer, Terms};
 use crate::settings::MAX_ENDPOINTS;
 use crate::tag;
 use crate::transport::{Block, Id, InFlight, MAX_PENDING, Table};
-use crate::{Ep, Error, Limit, Result, Settings, Token};
+use crate::{Attributes, Ep, Error, Limit, Result, Settings, Token};
 
 static ENDPOINTS: Limit = Limit { what: "endpoints", raise: "UCT_MAX_ENDPOINTS" };
 
@@ -127,6 +127,8 @@ pub(crate) struct Endpoint {
     pub(crate) max_message: usize,
     pub(crate) is_network: bool,
     pub(crate) delivers_on_send: bool,
+    /// Those of its transport with its own device, if that has several.
+    pub(crate) attributes: Option<Box<Attributes>>,
     /// Why its lane could not establish it.
     pub(crate) setup_failure: Option<Error>,
     /// It is a call to a listener, and connecting until the server has its end.

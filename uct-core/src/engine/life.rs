@@ -5,7 +5,7 @@ use super::imports::Known;
 use super::{Core, Typed};
 use crate::switchboard::Connect;
 use crate::transport::Driver;
-use crate::{Ep, Error, Result};
+use crate::{Attributes, Ep, Error, Result};
 
 impl Core {
     /// Brings up an endpoint that the lane was given in [`Signal::Opened`](crate::transport::Signal::Opened).
@@ -16,6 +16,9 @@ impl Core {
         let Some(transport) = endpoint.transport.map(|rank| &self.transports[rank]) else { return };
         tracing::debug!(transport = transport.attributes.transport, ep = ep.index(), "connected");
         (endpoint.is_established, endpoint.is_known) = (true, true);
+        let device = self.switchboard.device_of(ep, &transport.attributes.device);
+        endpoint.attributes =
+            device.map(|it| Attributes { device: it.into(), ..transport.attributes.clone() }.into());
         endpoint.max_message = transport.attributes.max_message;
         endpoint.is_network = self.lanes[endpoint.lane].is_network;
         endpoint.delivers_on_send = self.lanes[endpoint.lane].link.delivers_on_send();

@@ -105,12 +105,12 @@ impl Core {
         let work = self.switchboard.poll(&mut self.endpoints, notices);
         for notice in notices.drain(..) {
             match notice {
-                Notice::Opened { ep, socket, transport, peer_process } => {
+                Notice::Opened { ep, socket, cipher, transport, peer_process } => {
                     // The peer may have given up on an earlier set-up.
                     self.unassign(drivers, ep);
                     let lane = self.assign(ep, transport, peer_process);
                     let transport = self.transports[transport].attributes.transport;
-                    drivers[lane].signal(self, Signal::Opened { ep, socket, transport });
+                    drivers[lane].signal(self, Signal::Opened { ep, socket, cipher, transport });
                 }
                 Notice::Socket(ep, signal) => {
                     if let Some(endpoint) = self.endpoints.get(ep).filter(|it| it.transport.is_some()) {

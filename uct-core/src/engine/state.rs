@@ -170,8 +170,13 @@ impl Core {
     }
 
     pub(crate) fn attributes_of(&self, ep: Ep) -> &Attributes {
-        let rank = self.endpoints.get(ep).filter(|it| it.is_established).and_then(|it| it.transport);
-        rank.map_or(&self.attributes, |rank| &self.transports[rank].attributes)
+        let own = self.endpoints.get(ep).filter(|it| it.is_established).and_then(|endpoint| {
+            endpoint
+                .attributes
+                .as_deref()
+                .or(endpoint.transport.map(|rank| &self.transports[rank].attributes))
+        });
+        own.unwrap_or(&self.attributes)
     }
 
     pub(crate) fn is_connected(&self, ep: Ep) -> Result<bool> {

@@ -13,8 +13,9 @@ use ucs::os::PrivateFd;
 
 use super::place;
 use super::wire::{self, Frame, Kind, Reader};
+use crate::encryption::{Cipher, Encrypt, Handshake, Need, Secret};
 use crate::network::bind::socket_for;
-use crate::settings::CONNECT_TIMEOUT;
+use crate::settings::{CONNECT_TIMEOUT, ENCRYPT, LISTEN_SECRET};
 use crate::switchboard::CallState;
 use crate::switchboard::watch::TIMER;
 use crate::transport::Core;
@@ -65,6 +66,10 @@ pub struct Call {
     routes: Vec<SocketAddr>,
     socket: Option<Arc<PrivateFd>>,
     reader: Reader,
+    encrypt: Encrypt,
+    secret: Secret,
+    handshake: Option<Handshake>,
+    cipher: Option<Cipher>,
     stage: Stage,
     deadline: Instant,
     has_hung_up: bool,
@@ -99,6 +104,10 @@ impl Call {
             routes,
             socket: None,
             reader: Reader::default(),
+            encrypt: settings.get(&ENCRYPT),
+            secret: settings.get(&LISTEN_SECRET),
+            handshake: None,
+            cipher: None,
             stage: Stage::Resting { until: now },
             deadline: now + settings.get(&CONNECT_TIMEOUT),
             has_hung_up: false,
@@ -155,6 +164,7 @@ impl Call {
             Stage::Dialing { until } if now < until => Err(Error::WouldBlock),
             Stage::Dialing { .. } => self.try_next_route(Error::TimedOut),
             Stage::Asking => match self.hear() {
+                Ok(Frame { kind: Kind::OtherSecret, .. }) => Err(wire::OTHER_SECRET),
                 Ok(Frame { kind: Kind::Accept, data, address }) => {
                     (self.stage, self.reply) = (Stage::Connecting(self.follow(core, &address)?), data);
                     Ok(())
@@ -224,14 +234,43 @@ impl Call {
     fn ask(&mut self) -> Result<()> {
         let socket = self.socket()?;
         sockopt::socket_error(socket).and_then(|error| error).map_err(connect_failed)?;
-        wire::write(socket, &self.request)?;
         self.state.watch.change(socket, 0_u64, EventFlags::IN);
+        if self.secret.is_empty() && self.encrypt.need_on(socket) == Need::Nothing {
+            wire::write(socket, &self.request)?;
+        } else {
+            self.start_handshake()?;
+        }
         self.stage = Stage::Asking;
         Ok(())
     }
 
+    fn start_handshake(&mut self) -> Result<()> {
+        self.handshake = Handshake::with_a_listener(&self.secret, true);
+        let first = self.handshake.as_mut().and_then(|handshake| handshake.write(&[]));
+        wire::say(
+            self.socket()?,
+            Kind::Handshake,
+            &first.ok_or_else(|| Error::os("getrandom", Errno::IO))?,
+            &[],
+        )
+    }
+
+    /// The server's answer, after any handshake.
     fn hear(&mut self) -> Result<Frame> {
-        self.reader.read(self.socket.as_ref().ok_or(wire::HUNG_UP)?)?.ok_or(Error::WouldBlock)
+        let frame = self.reader.read(self.socket.as_ref().ok_or(wire::HUNG_UP)?)?.ok_or(Error::WouldBlock)?;
+        match (frame.kind, self.handshake.take()) {
+            (Kind::Handshake, None) if self.cipher.is_none() => self.start_handshake()?,
+            (_, None) => return wire::open(frame, self.cipher.as_ref()),
+            (Kind::Handshake, Some(mut handshake)) => {
+                self.cipher = Some(
+                    handshake.read(&frame.data).and_then(|_| handshake.finish()).ok_or(wire::OTHER_SECRET)?,
+                );
+                wire::write(self.socket()?, &wire::seal(&self.request, self.cipher.as_ref())?)?;
+            }
+            (Kind::OtherSecret, Some(_)) => return Ok(frame),
+            (_, Some(_)) => return Err(wire::OUT_OF_TURN),
+        }
+        Err(Error::WouldBlock)
     }
 
     fn socket(&self) -> Result<&PrivateFd> {
@@ -266,7 +305,7 @@ impl Call {
 
     fn hang_up(&mut self) {
         self.socket.take().inspect(|socket| self.state.watch.remove(socket));
-        self.reader = Reader::default();
+        (self.reader, self.handshake, self.cipher) = (Reader::default(), None, None);
     }
 }
 

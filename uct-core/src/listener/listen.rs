@@ -13,8 +13,9 @@ use ucs::os::PrivateFd;
 
 use super::wire::{self, Kind, Reader};
 use super::{Request, place};
+use crate::encryption::{Cipher, Encrypt, Handshake, Need, Secret};
 use crate::network::bind::listen_at_all;
-use crate::settings::CONNECT_TIMEOUT;
+use crate::settings::{CONNECT_TIMEOUT, ENCRYPT, LISTEN_SECRET};
 use crate::switchboard::watch::{TIMER, Watch};
 use crate::{Error, Settings, SetupError};
 
@@ -31,6 +32,8 @@ pub struct Listener {
     sockets: Vec<PrivateFd>,
     local_addr: SocketAddr,
     timeout: Duration,
+    encrypt: Encrypt,
+    secret: Secret,
     /// Those who have not yet made their request. Keys grow, so the first is the oldest.
     callers: BTreeMap<u64, Caller>,
     next_key: u64,
@@ -41,6 +44,7 @@ struct Caller {
     socket: PrivateFd,
     address: SocketAddr,
     reader: Reader,
+    cipher: Option<Cipher>,
     deadline: Instant,
 }
 
@@ -77,6 +81,8 @@ impl Listener {
             sockets,
             local_addr,
             timeout: settings.get(&CONNECT_TIMEOUT),
+            encrypt: settings.get(&ENCRYPT),
+            secret: settings.get(&LISTEN_SECRET),
             callers: BTreeMap::new(),
             resting_until: None,
         })
@@ -133,7 +139,8 @@ impl Listener {
         address.set_ip(address.ip().to_canonical());
         self.watch.add(&socket, key, EventFlags::IN).ok()?;
         let deadline = Instant::now() + self.timeout;
-        self.callers.insert(key, Caller { socket, address, reader: Reader::default(), deadline });
+        self.callers
+            .insert(key, Caller { socket, address, reader: Reader::default(), cipher: None, deadline });
         self.next_key += 1;
         Some(key)
     }
@@ -154,11 +161,27 @@ impl Listener {
     fn hear(&mut self, key: u64) -> Option<Request> {
         let caller = self.callers.get_mut(&key)?;
         let heard = caller.reader.read(&caller.socket).transpose()?;
-        let Caller { socket, address, .. } = self.take_caller(key)?;
-        match heard {
-            Ok(frame) if frame.kind == Kind::Request => {
-                return Some(Request::new(socket, address, frame.data, self.timeout));
+        let heard = heard.and_then(|frame| wire::open(frame, caller.cipher.as_ref()));
+        let must_encrypt = !self.secret.is_empty() || self.encrypt.need_on(&caller.socket) > Need::Nothing;
+        let goes_on = match &heard {
+            _ if caller.cipher.is_some() => false,
+            Ok(frame) if frame.kind == Kind::Handshake => {
+                caller.shake_hands(&frame.data, &self.secret).is_some()
             }
+            Ok(frame) if frame.kind == Kind::Request && must_encrypt => {
+                wire::say(&caller.socket, Kind::Handshake, &[], &[]).is_ok()
+            }
+            _ => false,
+        };
+        if goes_on {
+            return None;
+        }
+        let Caller { socket, address, cipher, .. } = self.take_caller(key)?;
+        match heard {
+            Ok(frame) if frame.kind == Kind::Request && (cipher.is_some() || !must_encrypt) => {
+                return Some(Request::new((socket, cipher), address, frame.data, self.timeout));
+            }
+            Ok(frame) if frame.kind == Kind::Handshake => _ = wire::say(&socket, Kind::OtherSecret, &[], &[]),
             // Any frame tells it our version.
             Err(error) if error == wire::OTHER_VERSION => _ = wire::say(&socket, Kind::Reject, &[], &[]),
             _ => tracing::debug!(%address, "a listener dropped a stranger"),
@@ -180,6 +203,16 @@ impl Listener {
 
     fn watch_sockets(&self, flags: EventFlags) {
         (0_u64..).zip(&self.sockets).for_each(|(key, socket)| self.watch.change(socket, key, flags));
+    }
+}
+
+impl Caller {
+    /// Answers the first message of a handshake, unless that was made with another secret.
+    fn shake_hands(&mut self, first: &[u8], secret: &Secret) -> Option<()> {
+        let mut handshake = Handshake::with_a_listener(secret, false)?;
+        let second = handshake.read(first).and_then(|_| handshake.write(&[]))?;
+        self.cipher = Some(handshake.finish()?);
+        wire::say(&self.socket, Kind::Handshake, &second, &[]).ok()
     }
 }
 

@@ -10,6 +10,7 @@ use rustix::net::{Shutdown, shutdown};
 use ucs::os::PrivateFd;
 
 use super::wire::{self, Kind};
+use crate::encryption::Cipher;
 use crate::switchboard::CallState;
 use crate::transport::Core;
 use crate::{Ep, Error, Iface, Result};
@@ -19,14 +20,20 @@ use crate::{Ep, Error, Iface, Result};
 pub struct Request {
     /// Taken by the answer.
     socket: Option<PrivateFd>,
+    cipher: Option<Cipher>,
     peer_addr: SocketAddr,
     data: Vec<u8>,
     timeout: Duration,
 }
 
 impl Request {
-    pub(super) fn new(socket: PrivateFd, peer_addr: SocketAddr, data: Vec<u8>, timeout: Duration) -> Self {
-        Self { socket: Some(socket), peer_addr, data, timeout }
+    pub(super) fn new(
+        (socket, cipher): (PrivateFd, Option<Cipher>),
+        peer_addr: SocketAddr,
+        data: Vec<u8>,
+        timeout: Duration,
+    ) -> Self {
+        Self { socket: Some(socket), cipher, peer_addr, data, timeout }
     }
 
     /// The client's private data.
@@ -79,15 +86,14 @@ impl Request {
 
     fn answer(&mut self, frame: &[u8]) -> Result<PrivateFd> {
         let socket = self.socket.take().ok_or(Error::Closed)?;
-        wire::write(&socket, frame).map(|()| socket)
+        wire::write(&socket, &wire::seal(frame, self.cipher.as_ref())?).map(|()| socket)
     }
 }
 
 impl Drop for Request {
     fn drop(&mut self) {
-        if let Some(socket) = &self.socket {
-            let _ = wire::say(socket, Kind::Reject, &[], &[]);
-        }
+        // It fails if the client has had its answer.
+        let _ = wire::encode(Kind::Reject, &[], &[]).and_then(|frame| self.answer(&frame));
     }
 }
 

@@ -9,6 +9,7 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 use ucs::os::PrivateFd;
 
 use super::MAX_PRIVATE_DATA;
+use crate::encryption::Cipher;
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"UCTL";
@@ -20,9 +21,9 @@ const MAX_ADDRESS: usize = 8192;
 pub(crate) const HUNG_UP: Error = Error::Unreachable("it hung up in the middle of the listener's handshake");
 pub(super) const OTHER_VERSION: Error =
     Error::Unreachable("it speaks another version of the listener's handshake");
+pub(super) const OTHER_SECRET: Error = Error::Unreachable("it has another UCT_LISTEN_SECRET than this side");
 pub(super) const OUT_OF_TURN: Error = Error::Protocol("a frame of the listener's handshake came out of turn");
 
-/// In the order in which they are sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     /// The client's private data.
@@ -31,6 +32,12 @@ pub(super) enum Kind {
     Reject = 2,
     /// The server's reply and address. What follows is for the two ifaces.
     Accept = 3,
+    /// Its data is a message of a Noise handshake, which comes before the request. An empty one from the server asks for that.
+    Handshake = 4,
+    /// The server's secret is another, and the end.
+    OtherSecret = 5,
+    /// In the place of the address it has another frame, sealed.
+    Sealed = 6,
 }
 
 pub(super) struct Frame {
@@ -46,6 +53,22 @@ pub(super) fn encode(kind: Kind, data: &[u8], address: &[u8]) -> Result<Vec<u8>>
     };
     let fields = [VERSION, kind as u16, length(data, MAX_PRIVATE_DATA)?, length(address, MAX_ADDRESS)?];
     Ok([MAGIC, fields.map(u16::to_le_bytes).as_flattened(), data, address].concat())
+}
+
+/// `frame` as it is sent on a connection that may have a cipher.
+pub(super) fn seal(frame: &[u8], cipher: Option<&Cipher>) -> Result<Vec<u8>> {
+    cipher.map_or_else(|| Ok(frame.to_vec()), |cipher| encode(Kind::Sealed, &[], &cipher.seal_to_vec(frame)))
+}
+
+/// Undoes that.
+pub(super) fn open(frame: Frame, cipher: Option<&Cipher>) -> Result<Frame> {
+    match cipher {
+        None => Ok(frame),
+        Some(cipher) if frame.kind == Kind::Sealed => {
+            Reader(cipher.open_to_vec(&frame.address)?).take_whole()?.ok_or(OUT_OF_TURN)
+        }
+        Some(_) => Err(OUT_OF_TURN),
+    }
 }
 
 pub(super) fn write(socket: &PrivateFd, frame: &[u8]) -> Result<()> {
@@ -69,13 +92,11 @@ impl Reader {
     pub(super) fn read(&mut self, socket: &PrivateFd) -> Result<Option<Frame>> {
         let mut buffer = [0; 1024];
         loop {
-            let header = self.header()?;
-            let missing = header.map_or(HEADER, |(_, data, address)| HEADER + data + address) - self.0.len();
-            if let (Some((kind, data_len, _)), 0) = (header, missing) {
-                let mut data = std::mem::take(&mut self.0).split_off(HEADER);
-                let address = data.split_off(data_len);
-                return Ok(Some(Frame { kind, data, address }));
+            if let Some(frame) = self.take_whole()? {
+                return Ok(Some(frame));
             }
+            let missing =
+                self.header()?.map_or(HEADER, |(_, data, address)| HEADER + data + address) - self.0.len();
             let room = missing.min(buffer.len());
             match recv(socket, &mut buffer[..room], RecvFlags::DONTWAIT) {
                 Ok((0, _)) | Err(Errno::CONNRESET) => return Err(HUNG_UP),
@@ -84,6 +105,14 @@ impl Reader {
                 Err(errno) => return Err(Error::os("recv", errno)),
             }
         }
+    }
+
+    fn take_whole(&mut self) -> Result<Option<Frame>> {
+        let whole = self.header()?.filter(|(_, data, address)| self.0.len() == HEADER + data + address);
+        Ok(whole.map(|(kind, data_len, _)| {
+            let mut data = std::mem::take(&mut self.0).split_off(HEADER);
+            Frame { kind, address: data.split_off(data_len), data }
+        }))
     }
 
     /// Judges as much of the header as has come, and gives its kind and lengths once it is whole.
@@ -98,7 +127,8 @@ impl Reader {
         let (Some(kind), Some(data), Some(address)) = (field(6), field(8), field(10)) else {
             return Ok(None);
         };
-        let kinds = [Kind::Request, Kind::Reject, Kind::Accept];
+        let kinds =
+            [Kind::Request, Kind::Reject, Kind::Accept, Kind::Handshake, Kind::OtherSecret, Kind::Sealed];
         match (kinds.into_iter().find(|&known| known as u16 == kind), data.into(), address.into()) {
             (Some(kind), data @ ..=MAX_PRIVATE_DATA, address @ ..=MAX_ADDRESS) => {
                 Ok(Some((kind, data, address)))

@@ -20,7 +20,7 @@ impl DeviceList {
     }
 
     /// The devices that were asked for by name.
-    pub(super) fn wanted(&self) -> &[String] {
+    pub fn wanted(&self) -> &[String] {
         if self.excludes { &[] } else { &self.names }
     }
 }

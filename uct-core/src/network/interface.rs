@@ -1,5 +1,6 @@
 //! The network interfaces of this thread's network namespace.
 
+use std::fs;
 use std::net::IpAddr;
 
 use nix::ifaddrs::getifaddrs;
@@ -19,6 +20,8 @@ pub(super) struct Interface {
     pub(super) name: String,
     /// It is switched on and has a carrier.
     pub(super) is_up: bool,
+    /// Its speed, or zero if it tells none.
+    pub(super) megabits: u64,
     /// Without IPv6 link-local addresses, which a peer could not tell the link of.
     pub(super) subnets: Vec<Subnet>,
 }
@@ -37,7 +40,9 @@ impl Interface {
             let index = all.iter().position(|known| known.name == entry.interface_name).unwrap_or(all.len());
             if index == all.len() {
                 let is_up = entry.flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_RUNNING);
-                all.push(Self { name: entry.interface_name, is_up, subnets: Vec::new() });
+                let speed = fs::read_to_string(format!("/sys/class/net/{}/speed", entry.interface_name));
+                let megabits = speed.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0);
+                all.push(Self { name: entry.interface_name, is_up, megabits, subnets: Vec::new() });
             }
             if let (Some(ip), Some(mask)) = (entry.address.and_then(ip_of), entry.netmask.and_then(ip_of))
                 && is_dialable(ip)
@@ -63,6 +68,10 @@ impl Interface {
         })
     }
 
+    pub(super) fn has(&self, ip: IpAddr) -> bool {
+        self.subnets.iter().any(|subnet| subnet.ip == ip)
+    }
+
     /// From text such as `eth0 10.0.0.1/24 fd00::1/64 down`.
     #[cfg(test)]
     pub(super) fn described(text: &str) -> Self {
@@ -78,7 +87,12 @@ impl Interface {
             Some(Subnet { ip, mask })
         };
         let name = text.split(' ').next().unwrap().to_owned();
-        Self { name, is_up: !text.ends_with(" down"), subnets: text.split(' ').filter_map(subnet).collect() }
+        Self {
+            name,
+            megabits: 0,
+            is_up: !text.ends_with(" down"),
+            subnets: text.split(' ').filter_map(subnet).collect(),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod keepalive;
 mod location;
 mod ports;
 mod route;
+mod steering;
 mod tcp_options;
 
 use std::net::SocketAddr;
@@ -60,13 +61,15 @@ impl Network {
         }
         let stack = Stack::current().map_err(|error| SetupError::new("identify this host", error))?;
 
-        let mut ranked = choice::addresses(&chosen);
+        let viewpoint = Viewpoint { stack, chosen, unused };
+        let mut ranked = choice::addresses(&viewpoint.chosen);
         let mut seen = std::collections::HashSet::new();
         ranked.retain(|&(_, ip)| seen.insert(ip));
         let (mut listeners, mut names, mut location) =
             (Vec::new(), Vec::new(), Location { stack, ..Location::default() });
         for (listener, address) in listen_on_a_free_port(&ranked, &list, settings.get(&TCP_PORT_RANGE))? {
             let Some(&(interface, ip)) = ranked.iter().find(|it| it.1 == address.ip()) else { continue };
+            viewpoint.steer_listener(&listener, interface, ip);
             listeners.push(listener);
             location.port = address.port();
             location.candidates.push(Candidate { ip, on_container_bridge: interface.is_container_bridge() });
@@ -75,7 +78,6 @@ impl Network {
             }
         }
         tracing::debug!(?names, ?location, "listening");
-        let viewpoint = Viewpoint { stack, chosen, unused };
         Ok((
             Self { device: names.join(","), location, viewpoint, keepalive: Keepalive::new(settings) },
             listeners,

@@ -1,11 +1,12 @@
 //! Which of a peer's addresses to call, and in what order.
 
+use std::cmp::Reverse;
 use std::net::{IpAddr, SocketAddr};
 
 use super::interface::Interface;
 use super::location::{Candidate, Location, Stack};
 
-/// The most addresses that are tried. They share the connect deadline.
+/// The most addresses that are tried. They are tried side by side.
 const MAX_ROUTES: usize = 8;
 
 /// What this side knows of itself.
@@ -33,11 +34,19 @@ impl Viewpoint {
         if peer.stack != self.stack {
             let same_host = peer.stack.is_probably_on_host_of(self.stack);
             candidates.retain(|candidate| self.may_call(candidate.ip));
-            candidates.sort_by_key(|candidate| self.prospect(candidate, same_host));
+            candidates.sort_by_key(|it| (self.prospect(it, same_host), Reverse(self.megabits_to(it.ip))));
         } else if candidates.iter().any(|candidate| candidate.ip.is_loopback()) {
             candidates.retain(|candidate| candidate.ip.is_loopback());
         }
         candidates.iter().take(MAX_ROUTES).map(|candidate| SocketAddr::new(candidate.ip, peer.port)).collect()
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Interface> {
+        self.chosen.iter().chain(&self.unused)
+    }
+
+    fn megabits_to(&self, ip: IpAddr) -> Option<u64> {
+        self.chosen.iter().filter(|ours| ours.is_neighbour_of(ip)).map(|ours| ours.megabits).max()
     }
 
     /// Whether a call to `ip` would leave this stack, and by a chosen interface.
@@ -56,7 +65,7 @@ impl Viewpoint {
             self.chosen.iter().any(|ours| is_near(ours) && (same_host || !ours.is_container_bridge()));
         match (candidate.on_container_bridge, is_neighbour) {
             (false, true) => Prospect::Neighbour,
-            (false, false) if self.chosen.iter().chain(&self.unused).any(is_near) => Prospect::Doubtful,
+            (false, false) if self.all().any(is_near) => Prospect::Doubtful,
             (false, false) => Prospect::Routed,
             (true, true) => Prospect::NeighbouringBridge,
             (true, false) => Prospect::Bridge,
@@ -129,6 +138,18 @@ mod tests {
         let peer = "10.0.0.2 fd01::2 fd00::2";
         assert_eq!(routes(&[HOST[0], "eth0 fd00::1/64"], &[], ELSEWHERE, peer), "fd00::2 fd01::2");
         assert_eq!(routes(HOST, &[], ELSEWHERE, peer), "10.0.0.2");
+    }
+
+    #[test]
+    fn the_faster_link_comes_first() {
+        let mut chosen = Vec::from(["eth0 10.0.0.1/24", "eth1 10.1.0.1/24"].map(Interface::described));
+        (chosen[0].megabits, chosen[1].megabits) = (1000, 100_000);
+        let at = |ip: &str| Candidate { ip: ip.parse().unwrap(), on_container_bridge: false };
+        let peer = Location { stack: ELSEWHERE, port: 1, candidates: vec![at("10.0.0.2"), at("10.1.0.2")] };
+        assert_eq!(
+            Viewpoint { stack: HERE, chosen, unused: Vec::new() }.routes(&peer)[0].ip(),
+            at("10.1.0.2").ip
+        );
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::greeting::Identity;
+use crate::encryption::Identity;
 use crate::network::{Candidate, Location, MAX_CANDIDATES, Stack, is_dialable};
 use crate::transport::format::{ENVELOPE, Format};
 use crate::{Malformed, PeerId};

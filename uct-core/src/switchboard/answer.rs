@@ -1,6 +1,6 @@
 //! The side that is called.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,24 +8,31 @@ use rustix::event::epoll::EventFlags;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
+use rustix::process::{Resource, getrlimit};
 use ucs::os::PrivateFd;
 
-use super::greeting::{Greeting, Heard, MAGIC, Partial, VERSION, Verdict};
+use super::dial::Dial;
+use super::exchange::Exchange;
+use super::greeting::{Greeting, MAGIC, Unheard, VERSION, Verdict};
 use super::source::Source;
 use super::{Extent, Notice, Switchboard};
+use crate::encryption::Proof;
 use crate::engine::endpoint::Endpoints;
+use crate::error::warn_aloud;
 use crate::listener::HUNG_UP;
 use crate::{Ep, Error, Result};
 
 /// The most fds that strangers can take. A real caller that is pushed out calls again.
 const MAX_CALLERS: usize = 64;
+/// So many fds, or an eighth of a lower limit, are never given to callers.
+const RESERVED_FDS: u64 = 32;
 /// How long callers stay in the backlog when the system cannot hand one over.
 const REST: Duration = Duration::from_millis(100);
 
 pub(super) struct Caller {
     pub(super) socket: Arc<PrivateFd>,
     extent: Extent,
-    heard: Partial,
+    exchange: Exchange,
     deadline: Instant,
     /// The endpoint that waits for it, if it is a listener's client.
     expected_by: Option<Ep>,
@@ -33,6 +40,12 @@ pub(super) struct Caller {
 
 pub(super) fn spare_fd() -> Result<PrivateFd> {
     PrivateFd::open(|| eventfd(0, EventfdFlags::CLOEXEC)).map_err(|errno| Error::os("eventfd", errno))
+}
+
+/// Whether `socket` has one of the last fds, which are left to the program. The kernel always gives the lowest that is free.
+fn is_in_reserve(socket: &PrivateFd) -> bool {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    socket.as_fd().as_raw_fd() as u64 >= limit - RESERVED_FDS.min(limit / 8)
 }
 
 impl Switchboard {
@@ -66,7 +79,8 @@ impl Switchboard {
         self.watch.add(&socket, Source::Caller(self.callers.vacant_key()), EventFlags::IN)?;
         self.note_deadline(deadline);
         self.hurry();
-        Ok(self.callers.insert(Caller { socket, extent, heard: Partial::default(), deadline, expected_by }))
+        let exchange = Exchange::new(self.encrypt.need_on(&socket));
+        Ok(self.callers.insert(Caller { socket, extent, exchange, deadline, expected_by }))
     }
 
     fn next_caller(&self, listener: usize) -> Result<PrivateFd, Errno> {
@@ -75,12 +89,20 @@ impl Switchboard {
         })
     }
 
+    fn note_no_fds(&mut self) -> Verdict {
+        if !std::mem::replace(&mut self.has_lacked_fds, true) {
+            warn_aloud(format_args!(
+                "callers are turned away, as this process is near its RLIMIT_NOFILE (ulimit -n)"
+            ));
+        }
+        Verdict::TooManyFiles
+    }
+
     fn turn_away(&mut self, listener: usize) {
         self.spare_fd = None;
         match self.next_caller(listener) {
             Ok(socket) => {
-                tracing::warn!(error = %Error::os("accept", Errno::MFILE), "a caller was turned away");
-                Greeting::anonymous(Verdict::TooManyFiles as u64).send(socket.as_fd());
+                Greeting::anonymous(self.note_no_fds() as u64).send(socket.as_fd());
             }
             Err(errno) => self.rest_after(errno, listener),
         }
@@ -112,33 +134,39 @@ impl Switchboard {
     pub(super) fn hear_caller(&mut self, endpoints: &mut Endpoints, index: usize, notices: &mut Vec<Notice>) {
         let Some(caller) = self.callers.get_mut(index) else { return };
         let (extent, expected_by) = (caller.extent, caller.expected_by);
-        let hello = match caller.heard.read(caller.socket.as_fd()) {
-            Heard::NotYet => return,
-            Heard::Whole(hello) if hello.magic == MAGIC => hello,
-            Heard::Whole(_) => {
+        let hello = match caller.exchange.hear_hello(caller.socket.as_fd(), self.identity, &self.keys) {
+            Err(Unheard::NotYet) => return,
+            Ok(hello) if hello.magic == MAGIC => hello,
+            Ok(_) => {
                 return self.drop_caller(
                     endpoints,
                     index,
                     Error::Protocol("it does not greet as an iface does"),
                 );
             }
-            Heard::HungUp => return self.drop_caller(endpoints, index, HUNG_UP),
+            Err(Unheard::HungUp) => return self.drop_caller(endpoints, index, HUNG_UP),
         };
-        match self.judge(endpoints, &hello, extent) {
+        let proof = caller.exchange.proof;
+        let room = if is_in_reserve(&caller.socket) { Err(self.note_no_fds()) } else { Ok(()) };
+        match room.and_then(|()| self.judge(endpoints, &hello, proof, extent)) {
             Ok((ep, transport)) => {
-                let (socket, name) = (self.callers.remove(index).socket, self.transports[transport].0);
-                self.greeting(Verdict::Welcome as u64)
-                    .with_transports([name].into_iter())
-                    .send(socket.as_fd());
+                let Caller { socket, exchange, .. } = self.callers.remove(index);
+                let welcome = self
+                    .greeting(Verdict::Welcome as u64)
+                    .with_transports([self.transports[transport].0].into_iter());
+                let cipher = exchange.cipher_after(&exchange.answer(socket.as_fd(), welcome));
                 self.mute(ep);
-                notices.push(self.open(ep, socket, transport, &hello, false));
+                // A lane that heard of the end of its old socket would mute the new one.
+                notices.retain(|notice| !matches!(notice, Notice::Socket(of, _) if *of == ep));
+                notices.push(self.open(ep, (socket, cipher), transport, (&hello, proof), false));
                 if let Some(ep) = expected_by {
                     self.stop_expecting(endpoints, ep, HUNG_UP);
                 }
             }
             Err(verdict) => {
                 tracing::debug!(?verdict, "a caller was refused");
-                Greeting::anonymous(verdict as u64).send(self.callers[index].socket.as_fd());
+                let Caller { socket, exchange, .. } = &self.callers[index];
+                exchange.answer(socket.as_fd(), Greeting::anonymous(verdict as u64));
                 self.drop_caller(
                     endpoints,
                     index,
@@ -153,6 +181,7 @@ impl Switchboard {
         &mut self,
         endpoints: &mut Endpoints,
         hello: &Greeting,
+        proof: Option<Proof>,
         extent: Extent,
     ) -> Result<(Ep, usize), Verdict> {
         if hello.version != VERSION {
@@ -178,17 +207,17 @@ impl Switchboard {
                     .ok_or(Verdict::NotInvited)?,
             ),
         };
-        let is_our_own_call = waiting.and_then(|ep| self.line(ep)).is_some_and(|line| line.dial.is_some());
-        if !self.takes_callers && !is_our_own_call {
+        let line = waiting.and_then(|ep| self.lines[ep.index()].as_ref());
+        let own_call = line.and_then(|line| line.dial.as_deref());
+        if own_call.zip(proof).is_some_and(|(dial, proof)| !dial.peer.is_proved_by(&proof)) {
+            return Err(Verdict::WrongSecret);
+        }
+        if !self.takes_callers && own_call.is_none() {
             return Err(Verdict::TooManyMessages);
         }
         let ep = match waiting {
-            // When two ifaces call each other, the call of the lower id is used.
-            Some(ep)
-                if is_our_own_call
-                    && peer > self.identity.iface
-                    && self.line(ep).is_some_and(|it| it.connection.is_none()) =>
-            {
+            // When the calls of two ifaces both get through, that of the lower id is used.
+            Some(_) if own_call.is_some_and(Dial::has_got_through) && peer > self.identity.iface => {
                 return Err(Verdict::Crossed);
             }
             Some(ep) => ep,

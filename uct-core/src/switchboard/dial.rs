@@ -3,26 +3,33 @@
 //! No deadline runs while the peer's kernel holds the call: a peer that is stopped or busy is not dead. Over TCP,
 //! that kernel must keep answering.
 
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
-use rustix::net::{connect, sockopt};
+use rustix::net::{SocketAddrAny, connect, getpeername, sockopt};
 use ucs::os::PrivateFd;
 
-use super::greeting::{Greeting, Heard, Identity, MAGIC, Partial, VERSION, Verdict};
+use super::exchange::Asking;
+use super::greeting::{Greeting, MAGIC, Unheard, VERSION, Verdict};
 use super::routes::{Route, Target, ranks};
 use super::source::Source;
 use super::watch::Watch;
 use super::{Line, Notice, Switchboard};
+use crate::encryption::Identity;
 use crate::engine::endpoint::Endpoints;
+use crate::network::Network;
 use crate::network::bind::stream_socket;
 use crate::{Ep, Error, Reason, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
+/// How long a route is tried alone, and then how often the others are looked at.
+const HEAD_START: Duration = Duration::from_millis(250);
 
 const NOBODY: Error = Error::Unreachable(
     "nothing listens at its address: it has ended, or is on another host or network namespace",
@@ -33,14 +40,20 @@ const NOTHING_IN_COMMON: Error =
     Error::Unreachable("it has no transport in common with this iface; check UCT_TLS on both sides");
 
 pub(super) struct Dial {
-    peer: Identity,
+    pub(super) peer: Identity,
     /// The one in use is last.
     routes: Vec<Route>,
     /// What to report if no way works.
     failure: Option<Error>,
     socket: Option<Arc<PrivateFd>>,
     /// Present once the greeting has been sent.
-    answer: Option<Partial>,
+    answer: Option<Asking>,
+    /// When the socket began to connect.
+    since: Instant,
+    /// The IP addresses that have failed.
+    tried: Vec<SocketAddr>,
+    /// Until then the peer may call instead.
+    earliest_failure: Instant,
     /// When to call again, to give up on a socket that is still connecting, or to check on a call that is held.
     deadline: Option<Instant>,
     pause: Duration,
@@ -58,7 +71,12 @@ enum Step {
 }
 
 impl Dial {
-    pub(super) fn new(peer: Identity, mut routes: Vec<Route>, failure: Option<Error>) -> Self {
+    pub(super) fn new(
+        peer: Identity,
+        mut routes: Vec<Route>,
+        failure: Option<Error>,
+        earliest_failure: Instant,
+    ) -> Self {
         routes.reverse();
         Self {
             peer,
@@ -66,6 +84,9 @@ impl Dial {
             failure,
             socket: None,
             answer: None,
+            since: Instant::now(),
+            tried: Vec::new(),
+            earliest_failure,
             deadline: None,
             pause: FIRST_PAUSE,
             first_hang_up: None,
@@ -75,6 +96,46 @@ impl Dial {
     pub(super) fn hang_up(&mut self, watch: &Watch) {
         self.socket.take().inspect(|socket| watch.remove(socket));
         (self.answer, self.deadline) = (None, None);
+    }
+
+    pub(super) fn has_got_through(&self) -> bool {
+        self.answer.is_some()
+    }
+
+    /// For a socket that is slow to connect: has the other routes connect beside it, and changes to the best that has.
+    fn race(&mut self, network: Option<&Network>, timeout: Duration, now: Instant) -> Step {
+        let Some((current, others)) = self.routes.split_last_mut() else { return Step::Waiting };
+        for route in others.iter_mut().filter(|route| route.early.is_none()) {
+            if let Target::Address(address) = &route.target {
+                route.early = begin_to_connect(address, network).ok().map(|socket| (socket, self.since));
+            }
+        }
+        let give_up_at = self.since + current.patience.min(timeout);
+        let is_connected =
+            |route: &Route| route.early.as_ref().is_some_and(|(socket, _)| getpeername(socket).is_ok());
+        match others.iter().rposition(is_connected) {
+            Some(winner) => {
+                current.early = self.socket.clone().map(|socket| (socket, self.since));
+                self.routes[winner..].rotate_left(1);
+                Step::CallAgain
+            }
+            None if now >= give_up_at => Step::TryNextRoute(Error::TimedOut),
+            None => {
+                self.deadline = Some(give_up_at.min(now + HEAD_START));
+                Step::Waiting
+            }
+        }
+    }
+
+    /// What to report, now that no way is left.
+    fn explain(&self) -> Error {
+        let error = self.failure.unwrap_or(NOTHING_IN_COMMON);
+        if self.tried.is_empty() {
+            return error;
+        }
+        let tried = self.tried.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(", ");
+        tracing::info!(%error, tried, "a peer cannot be reached");
+        error.with_detail(format_args!("tried {tried}"))
     }
 
     fn offered(&self) -> u64 {
@@ -113,6 +174,18 @@ impl Line {
 
 fn dial_at(lines: &mut [Option<Line>], index: usize) -> Option<&mut Dial> {
     lines.get_mut(index)?.as_mut().filter(|line| line.connection.is_none())?.dial.as_deref_mut()
+}
+
+fn begin_to_connect(address: &SocketAddrAny, network: Option<&Network>) -> Result<Arc<PrivateFd>, Step> {
+    let socket = stream_socket(address.address_family())
+        .map_err(|errno| Step::TryNextRoute(Error::os("socket", errno)))?;
+    if let (Ok(to), Some(network)) = (SocketAddr::try_from(address.clone()), network) {
+        network.steer_to(&socket, to.ip());
+    }
+    match connect(&socket, address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
+        Err(errno) => Err(connect_failed(errno)),
+    }
 }
 
 fn connect_failed(errno: Errno) -> Step {
@@ -154,23 +227,23 @@ impl Switchboard {
 
     fn start_call(&mut self, index: usize) -> Result<Step> {
         let dial = dial_at(&mut self.lines, index).ok_or(NOBODY)?;
-        let Some(route) = dial.routes.last() else {
-            return Ok(Step::Fail(dial.failure.unwrap_or(NOTHING_IN_COMMON)));
+        let now = Instant::now();
+        let Some(route) = dial.routes.last_mut() else {
+            dial.deadline = Some(dial.earliest_failure).filter(|&time| time > now);
+            return Ok(dial.deadline.map_or_else(|| Step::Fail(dial.explain()), |_| Step::Waiting));
         };
-        let (socket, is_connected) = match &route.target {
-            Target::Connected(socket) => (socket.clone(), true),
-            Target::Address(address) => {
-                let socket = stream_socket(address.address_family());
-                let socket = Arc::new(socket.map_err(|errno| Error::os("socket", errno))?);
-                match connect(&socket, address) {
-                    Ok(()) => (socket, true),
-                    Err(Errno::INPROGRESS) => (socket, false),
-                    Err(errno) => return Ok(connect_failed(errno)),
-                }
-            }
+        let (socket, since) = match (&route.target, route.early.take()) {
+            (Target::Connected(socket), _) => (socket.clone(), now),
+            (_, Some(early)) => early,
+            (Target::Address(address), None) => match begin_to_connect(address, self.network.as_ref()) {
+                Ok(socket) => (socket, now),
+                Err(step) => return Ok(step),
+            },
         };
         self.watch.add(&socket, Source::Dial(index), EventFlags::OUT)?;
-        dial.deadline = Some(Instant::now() + route.patience.min(self.timeout / dial.routes.len() as u32));
+        let is_connected = matches!(route.target, Target::Connected(_)) || getpeername(&socket).is_ok();
+        (dial.since, dial.deadline) =
+            (since, Some((since + route.patience.min(self.timeout)).min(now + HEAD_START)));
         dial.socket = Some(socket);
         self.hurry();
         Ok(if is_connected { self.greet(index) } else { Step::Waiting })
@@ -191,25 +264,29 @@ impl Switchboard {
             names.reverse();
         }
         hello.secret = peer.secret;
-        hello.with_transports(names.into_iter()).send(socket.as_fd());
+        let (hello, need) = (hello.with_transports(names.into_iter()), self.encrypt.need_on(&*socket));
+        *answer = Some(Asking::start(socket.as_fd(), hello, *peer, &self.keys, need));
         self.watch.change(&*socket, Source::Dial(index), EventFlags::IN);
         // A Unix socket refuses, and has no need of it.
         let probed = self.network.as_ref().filter(|network| network.tune(&*socket).is_ok());
         *deadline = probed.map(|network| Instant::now() + network.check_interval());
-        *answer = Some(Partial::default());
         Step::Waiting
     }
 
     pub(super) fn hear_callee(&mut self, endpoints: &mut Endpoints, index: usize, notices: &mut Vec<Notice>) {
         let Some(dial) = dial_at(&mut self.lines, index) else { return };
         let Some(socket) = &dial.socket else { return };
-        let step = match dial.answer.as_mut().map(|answer| answer.read(socket.as_fd())) {
+        let step = match dial
+            .answer
+            .as_mut()
+            .map(|answer| answer.hear_answer(socket.as_fd(), dial.peer, &self.keys))
+        {
             None => sockopt::socket_error(socket)
                 .and_then(|error| error)
                 .map_or_else(connect_failed, |()| self.greet(index)),
-            Some(Heard::NotYet) => return,
-            Some(Heard::HungUp) => dial.call_again_within(self.timeout),
-            Some(Heard::Whole(answer)) => match self.read_answer(index, &answer) {
+            Some(Err(Unheard::NotYet)) => return,
+            Some(Err(Unheard::HungUp)) => dial.call_again_within(self.timeout),
+            Some(Ok(answer)) => match self.read_answer(index, &answer) {
                 Ok(notice) => return notices.extend(notice),
                 Err(step) => step,
             },
@@ -236,9 +313,13 @@ impl Switchboard {
                 let lacked = route.transports
                     & if let Target::Connected(_) = route.target { !better << 1 } else { better };
                 dial.routes.pop_if(|route| matches!(route.target, Target::Connected(_)));
-                (dial.answer, dial.deadline) = (None, None);
+                let exchange = dial.answer.take().map(|asking| asking.exchange);
+                let (cipher, proof) = exchange.map_or((None, None), |it| (it.cipher_after(answer), it.proof));
+                dial.deadline = None;
                 line.strike(lacked, &Reason::PeerLacksIt);
-                return Ok(socket.map(|socket| self.open(ep, socket, transport, answer, true)));
+                return Ok(
+                    socket.map(|socket| self.open(ep, (socket, cipher), transport, (answer, proof), true))
+                );
             }
             Some(Verdict::Crossed) => Step::CallAgain,
             Some(Verdict::NotInvited) => dial.call_again_within(self.timeout),
@@ -266,6 +347,9 @@ impl Switchboard {
                 dial.pause = (dial.pause * 2).min(LONGEST_PAUSE);
             }
             Step::TryNextRoute(error) => {
+                if let Some(Route { target: Target::Address(address), .. }) = dial.routes.last() {
+                    dial.tried.extend(SocketAddr::try_from(address.clone()));
+                }
                 let ruled_out = dial.routes.pop().map_or(0, |route| route.transports & !dial.offered());
                 line.passed_over.extend(ranks(ruled_out).map(|rank| (rank, Reason::Failed(error))));
                 dial.note_failure(error);
@@ -295,7 +379,7 @@ impl Switchboard {
                     dial.deadline = Some(now + network.check_interval());
                     if network.is_lost(socket) { Step::Fail(LOST) } else { Step::Waiting }
                 }
-                (Some(_), _) => Step::TryNextRoute(Error::TimedOut),
+                (Some(_), network) => dial.race(network.as_ref(), self.timeout, now),
             };
             self.take_step(endpoints, index, step);
         }

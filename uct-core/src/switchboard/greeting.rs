@@ -17,29 +17,8 @@ const SHORTEST: usize = 56;
 /// The room for the names of transports, each with a space behind it.
 pub(super) const MAX_NAMES: usize = 112;
 
-/// Who an iface is, and the secret that lets a caller in.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Identity {
-    pub(super) iface: u64,
-    pub(super) secret: [u8; 16],
-}
-
-impl Identity {
-    pub(super) fn random() -> Self {
-        Self { iface: ucs::os::random_id(), secret: ucs::os::random() }
-    }
-
-    /// Compares in constant time.
-    pub(super) fn has_secret(self, secret: [u8; 16]) -> bool {
-        std::hint::black_box(u128::from_ne_bytes(self.secret) ^ u128::from_ne_bytes(secret)) == 0
-    }
-}
-
-impl std::fmt::Debug for Identity {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Identity({:016x})", self.iface)
-    }
-}
+/// The extension by which all that follows the greetings is encrypted.
+pub(super) const ENCRYPTED: u64 = 1;
 
 /// What a caller says first, and what it is told.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -57,11 +36,10 @@ pub(super) struct Greeting {
     pub(super) calls: U64,
     /// The number that a listener has given the caller, or zero.
     pub(super) invitation: U64,
-    /// A bit for each addition that the caller can use, such as encryption or a further connection to a peer, and in
-    /// the answer for each that is used. None is defined, and unknown ones are passed over.
+    /// A bit for each addition that the caller asks for, and in the answer for each that is used. Unknown ones are passed over.
     pub(super) extensions: U64,
     /// Those that the caller offers, best first, and in the answer the one that is chosen.
-    transports: [u8; MAX_NAMES],
+    pub(super) transports: [u8; MAX_NAMES],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
@@ -78,6 +56,10 @@ pub(super) enum Verdict {
     /// The callee does not expect this invitation, or not yet.
     NotInvited,
     TooManyMessages,
+    /// The caller is to start again, with a Noise handshake.
+    MustEncrypt,
+    /// From either side: the place of the transports holds a message of that handshake.
+    Handshake,
 }
 
 impl Verdict {
@@ -102,36 +84,51 @@ impl Greeting {
         self
     }
 
-    /// A new socket always has room for it, and reading shows any failure.
+    pub(super) fn says(&self, verdict: Verdict) -> bool {
+        self.is_ours() && self.verdict == verdict as u64
+    }
+
+    pub(super) fn is_ours(&self) -> bool {
+        self.magic == MAGIC && self.version == VERSION
+    }
+
     pub(super) fn send(&self, socket: BorrowedFd<'_>) {
-        let _ = send(socket, self.as_bytes(), SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+        send_whole(socket, self.as_bytes());
     }
 }
 
-/// A greeting that is on its way in.
+/// A new socket always has room for a greeting, and reading shows any failure.
+pub(super) fn send_whole(socket: BorrowedFd<'_>, bytes: &[u8]) {
+    let _ = send(socket, bytes, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+}
+
+/// A greeting, or another message of a known length, that is on its way in.
 #[derive(Default)]
 pub(super) struct Partial(Vec<u8>);
 
-pub(super) enum Heard {
+/// Why there is none.
+pub(super) enum Unheard {
     NotYet,
     HungUp,
-    /// Of one that is foreign or of another version, only the magic and the version count.
-    Whole(Box<Greeting>),
 }
 
 impl Partial {
-    /// Reads no further than the greeting's end: what follows is the lane's.
-    pub(super) fn read(&mut self, socket: BorrowedFd<'_>) -> Heard {
-        let (mut greeting, had) = (Greeting::new_zeroed(), self.0.len());
-        let bytes = greeting.as_mut_bytes();
-        match recv(socket, &mut bytes[had..], RecvFlags::DONTWAIT) {
-            Err(Errno::AGAIN | Errno::INTR) => return Heard::NotYet,
-            Ok((0, _)) | Err(_) => return Heard::HungUp,
-            Ok((len, _)) => self.0.extend_from_slice(&bytes[had..][..len]),
+    /// Of one that is foreign or of another version, only the magic and the version count.
+    pub(super) fn read_greeting(&mut self, socket: BorrowedFd<'_>) -> Result<Greeting, Unheard> {
+        let (mut greeting, read) = (Greeting::new_zeroed(), self.read(socket, size_of::<Greeting>()));
+        let bytes = read.as_ref().unwrap_or(&self.0);
+        greeting.as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
+        if bytes.len() >= SHORTEST && !greeting.is_ours() { Ok(greeting) } else { read.map(|_| greeting) }
+    }
+
+    /// Reads no further than `len` bytes: what follows is the lane's.
+    pub(super) fn read(&mut self, socket: BorrowedFd<'_>, len: usize) -> Result<Vec<u8>, Unheard> {
+        let mut rest = vec![0; len - self.0.len()];
+        match recv(socket, &mut rest, RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN | Errno::INTR) => return Err(Unheard::NotYet),
+            Ok((0, _)) | Err(_) => return Err(Unheard::HungUp),
+            Ok((read, _)) => self.0.extend_from_slice(&rest[..read]),
         }
-        bytes[..had].copy_from_slice(&self.0[..had]);
-        let is_ours = greeting.magic == MAGIC && greeting.version == VERSION;
-        let len = if is_ours { size_of::<Greeting>() } else { SHORTEST };
-        if self.0.len() >= len { Heard::Whole(greeting.into()) } else { Heard::NotYet }
+        if self.0.len() == len { Ok(std::mem::take(&mut self.0)) } else { Err(Unheard::NotYet) }
     }
 }

@@ -12,6 +12,7 @@ use super::dial::Dial;
 use super::greeting::Greeting;
 use super::source::Source;
 use super::{CallState, Extent, Notice, Switchboard};
+use crate::encryption::{Cipher, Proof};
 use crate::{Ep, Error, PeerId, Reason};
 
 pub(super) struct Line {
@@ -29,6 +30,8 @@ pub(super) struct Line {
     pub(super) passed_over: Vec<(usize, Reason)>,
     /// The connection is one that this side made.
     pub(super) has_called: bool,
+    /// What the peer has shown of itself, if the handshake was encrypted.
+    pub(super) proof: Option<Proof>,
 }
 
 pub(super) struct Connection {
@@ -58,6 +61,7 @@ impl Switchboard {
             call: Weak::new(),
             passed_over: Vec::new(),
             has_called: false,
+            proof: None,
         })
     }
 
@@ -65,9 +69,9 @@ impl Switchboard {
     pub(super) fn open(
         &mut self,
         ep: Ep,
-        socket: Arc<PrivateFd>,
+        (socket, cipher): (Arc<PrivateFd>, Option<Cipher>),
         transport: usize,
-        heard: &Greeting,
+        (heard, proof): (&Greeting, Option<Proof>),
         has_called: bool,
     ) -> Notice {
         self.watch.change(&socket, Source::Socket(ep.index()), EventFlags::IN);
@@ -84,10 +88,10 @@ impl Switchboard {
             let abandoned_calls = if has_called { heard.calls.get() } else { 0 };
             line.connection =
                 Some(Connection { socket: socket.clone(), wanted: EventFlags::IN, process, abandoned_calls });
-            (line.peer, line.has_called) = (heard.iface.get(), has_called);
+            (line.peer, line.has_called, line.proof) = (heard.iface.get(), has_called, proof);
         }
         self.hurry();
-        Notice::Opened { ep, socket, transport, peer_process: heard.process.get() }
+        Notice::Opened { ep, socket, cipher, transport, peer_process: heard.process.get() }
     }
 
     pub(crate) fn established(&mut self, ep: Ep) {
@@ -149,8 +153,17 @@ impl Switchboard {
 
     /// The IP address and port at the other end of the socket of `ep`.
     pub(crate) fn peer_name(&self, ep: Ep) -> Option<String> {
-        let socket = &self.lines.get(ep.index())?.as_ref()?.connection.as_ref()?.socket;
-        Some(SocketAddr::try_from(getpeername(socket).ok()??).ok()?.to_string())
+        Some(SocketAddr::try_from(getpeername(self.socket_of(ep)?).ok()??).ok()?.to_string())
+    }
+
+    /// The one interface that carries `ep`, if its transport has all of the iface's as its `device`.
+    pub(crate) fn device_of(&self, ep: Ep, device: &str) -> Option<&str> {
+        let network = self.network.as_ref().filter(|network| network.device() == device)?;
+        network.device_of(self.socket_of(ep)?).filter(|&own| own != device)
+    }
+
+    fn socket_of(&self, ep: Ep) -> Option<&PrivateFd> {
+        Some(&self.lines.get(ep.index())?.as_ref()?.connection.as_ref()?.socket)
     }
 
     /// Why the transport of this rank does not carry `ep`, as far as that is known.

@@ -6,6 +6,7 @@
 pub(crate) mod address;
 mod answer;
 mod dial;
+mod exchange;
 mod greeting;
 mod invitation;
 mod line;
@@ -25,7 +26,7 @@ use std::time::{Duration, Instant};
 
 use address::Address;
 use answer::Caller;
-use greeting::{Greeting, Identity, MAX_NAMES};
+use greeting::{Greeting, MAX_NAMES};
 pub(crate) use invitation::CallState;
 use line::Line;
 use pace::Pace;
@@ -37,9 +38,10 @@ use ucs::os::{PrivateFd, Process};
 use unix::UnixSockets;
 use watch::Watch;
 
+use crate::encryption::{Cipher, Encrypt, Identity, Keys};
 use crate::engine::endpoint::Endpoints;
 use crate::network::{Location, Network};
-use crate::settings::CONNECT_TIMEOUT;
+use crate::settings::{CONNECT_TIMEOUT, ENCRYPT};
 use crate::{Attributes, Ep, Features, Result, Settings, SetupError};
 
 /// What has happened to a socket, for a [`Driver`](crate::transport::Driver) to act on.
@@ -53,6 +55,8 @@ pub enum Signal {
         ep: Ep,
         /// The socket, which does not block. What follows the greeting on it is the lane's.
         socket: Arc<PrivateFd>,
+        /// If there is one, all that is sent on the socket must be sealed with it, and all that comes is sealed.
+        cipher: Option<Cipher>,
         /// The name of the transport.
         transport: &'static str,
     },
@@ -66,7 +70,7 @@ pub enum Signal {
 
 /// What a look at the sockets has found for the lanes.
 pub(crate) enum Notice {
-    Opened { ep: Ep, socket: Arc<PrivateFd>, transport: usize, peer_process: u64 },
+    Opened { ep: Ep, socket: Arc<PrivateFd>, cipher: Option<Cipher>, transport: usize, peer_process: u64 },
     Socket(Ep, Signal),
     Device,
 }
@@ -86,6 +90,8 @@ pub struct Switchboard {
     alarm: Option<Instant>,
     pub(crate) pace: Pace,
     identity: Identity,
+    keys: Keys,
+    encrypt: Encrypt,
     address: Vec<u8>,
     timeout: Duration,
     /// By rank.
@@ -97,6 +103,7 @@ pub struct Switchboard {
     spare_fd: Option<PrivateFd>,
     /// A listener is not watched until the next deadline.
     resting: bool,
+    has_lacked_fds: bool,
     pub(crate) takes_callers: bool,
     /// Those who have called and not yet said who they are.
     callers: Slab<Caller>,
@@ -112,11 +119,14 @@ pub struct Switchboard {
 
 impl Switchboard {
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        let (keys, identity) = Keys::generate()?;
         Ok(Self {
             watch: Watch::new()?,
             alarm: None,
             pace: Pace::new(Instant::now()),
-            identity: Identity::random(),
+            identity,
+            keys,
+            encrypt: settings.get(&ENCRYPT),
             address: Vec::new(),
             timeout: settings.get(&CONNECT_TIMEOUT),
             transports: Vec::new(),
@@ -125,6 +135,7 @@ impl Switchboard {
             listeners: Vec::new(),
             spare_fd: None,
             resting: false,
+            has_lacked_fds: false,
             takes_callers: true,
             callers: Slab::new(),
             lines: Vec::new(),

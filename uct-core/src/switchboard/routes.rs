@@ -1,7 +1,7 @@
 //! The ways to a peer: which sockets to call in turn, and which transports to offer on each.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::net::SocketAddrAny;
 use ucs::os::PrivateFd;
@@ -12,6 +12,8 @@ use super::{Extent, Switchboard};
 use crate::engine::endpoint::Endpoints;
 use crate::{Ep, Error, Reason, Result};
 
+/// How long a peer on another host gets to call this side, if it cannot be called. It may be behind NAT or a firewall.
+const TIME_TO_CALL_US: Duration = Duration::from_secs(2);
 /// How long a listener's client tries the iface's own port, which may be closed to it.
 const OWN_PORT_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -32,8 +34,10 @@ pub(super) struct Route {
     pub(super) target: Target,
     /// A bit for each transport to offer, by rank.
     pub(super) transports: u64,
-    /// The longest that it is tried, if that is less than its share of the timeout.
+    /// The longest that it is tried, if that is less than the timeout.
     pub(super) patience: Duration,
+    /// A socket that began to connect while an earlier route was in use, and when.
+    pub(super) early: Option<(Arc<PrivateFd>, Instant)>,
 }
 
 pub(super) enum Target {
@@ -53,8 +57,14 @@ impl Switchboard {
         let address = Address::parse(address).map_err(Error::BadAddress)?;
         let (peer, is_itself) = (address.identity.iface, address.identity == self.identity);
         let loopback = ranks(self.of_extent(Extent::Itself)).next().filter(|_| is_itself);
+        let is_genuine = |ep: Ep| {
+            self.lines[ep.index()]
+                .as_ref()
+                .and_then(|line| line.proof)
+                .is_none_or(|it| address.identity.is_proved_by(&it))
+        };
         match self.peers.get(&peer) {
-            Some(&ep) if endpoints.is_open(ep) => {
+            Some(&ep) if endpoints.is_open(ep) && is_genuine(ep) => {
                 endpoints.update(ep, |endpoint| endpoint.is_known = true);
                 return Ok(Connect::Peer(ep));
             }
@@ -81,23 +91,30 @@ impl Switchboard {
         listener: Option<Arc<PrivateFd>>,
     ) {
         let (on_host, on_network) = (self.of_extent(Extent::Host), self.of_extent(Extent::Network));
-        let by_address =
-            |transports, patience| move |to| Route { target: Target::Address(to), transports, patience };
+        let by_address = |transports, patience| {
+            move |to| Route { target: Target::Address(to), transports, patience, early: None }
+        };
         let unix = self.unix.as_ref().filter(|_| address.has_unix_socket).map(|unix| unix.routes(address));
         let mut routes: Vec<_> = unix.into_iter().flatten().map(by_address(on_host, Duration::MAX)).collect();
 
         let is_on_network = !address.location.candidates.is_empty();
         let ips = self.network.as_ref().map(|network| network.routes(&address.location)).unwrap_or_default();
         let (on_own_port, patience) = match (&listener, on_network.checked_ilog2()) {
-            (Some(_), Some(last)) => (on_network ^ 1 << last, OWN_PORT_PATIENCE / ips.len().max(1) as u32),
+            (Some(_), Some(last)) => (on_network ^ 1 << last, OWN_PORT_PATIENCE),
             _ => (on_network, Duration::MAX),
         };
         routes.extend(ips.into_iter().map(SocketAddrAny::from).map(by_address(on_own_port, patience)));
+        let is_elsewhere =
+            self.network.as_ref().is_some_and(|it| it.location.stack != address.location.stack);
+        let may_call_us = listener.is_none() && is_on_network && is_elsewhere;
+        let earliest_failure =
+            Instant::now() + if may_call_us { TIME_TO_CALL_US.min(self.timeout) } else { Duration::ZERO };
         let listener = listener.filter(|_| is_on_network).map(Target::Connected);
         routes.extend(listener.map(|target| Route {
             target,
             transports: on_network,
             patience: Duration::MAX,
+            early: None,
         }));
         routes.retain(|route| route.transports != 0);
 
@@ -108,7 +125,9 @@ impl Switchboard {
             if unrouted >> rank & 1 == 1 { Reason::Failed(NO_ROUTE) } else { Reason::PeerLacksIt }
         };
         line.passed_over.extend(ranks((on_host | on_network) & !offered).map(|rank| (rank, reason(rank))));
-        line.dial = Some(Dial::new(address.identity, routes, (unrouted != 0).then_some(NO_ROUTE)).into());
+        line.dial = Some(
+            Dial::new(address.identity, routes, (unrouted != 0).then_some(NO_ROUTE), earliest_failure).into(),
+        );
         self.dial(endpoints, ep.index());
     }
 }

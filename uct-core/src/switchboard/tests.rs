@@ -8,10 +8,11 @@ use ucs::os::Process;
 use ucs::settings::Entry;
 use zerocopy::IntoBytes;
 
-use super::greeting::{Greeting, Identity, Verdict};
+use super::greeting::{ENCRYPTED, Greeting, Verdict};
 use super::{Notice, Switchboard};
+use crate::encryption::Identity;
 use crate::fixtures::GREETING;
-use crate::settings::NET_DEVICES;
+use crate::settings::{ENCRYPT, NET_DEVICES};
 use crate::transport::Engine;
 use crate::{Attributes, Error, Features, Result, Settings};
 
@@ -107,7 +108,7 @@ fn it_answers_as_in_its_fixtures() {
 #[test]
 fn it_passes_over_extensions_that_it_does_not_know() {
     let mut call = GREETING.get("call");
-    call[64..72].fill(0xff);
+    call[64..72].copy_from_slice(&(!ENCRYPTED).to_le_bytes());
     assert_eq!(answer_to(&call), GREETING.get("welcome"));
 }
 
@@ -136,5 +137,33 @@ fn another_version_is_refused_in_both_roles() {
         assert!(
             matches!(outcome_of(&welcome), Err(Error::Unreachable(why)) if why.contains("another version"))
         );
+    }
+}
+
+#[test]
+fn a_holder_of_an_address_cannot_pose_as_its_owner_in_either_role() {
+    let encrypting = || {
+        let settings =
+            ENCRYPT.apply(NET_DEVICES.apply(Settings::default(), "lo").unwrap(), "always").unwrap();
+        let mut board = Switchboard::new(&settings).unwrap();
+        board.offer(&Attributes::new("recorder", "lo", Features::INTER_HOST, 16), &settings).unwrap();
+        (board, Engine::recording(Features::empty()))
+    };
+    for impostor in [None, Some(0), Some(1)] {
+        let mut sides = [encrypting(), encrypting()];
+        // It knows all that the owner's address holds.
+        impostor.inspect(|&side| sides[side].0.identity = encrypting().0.identity);
+        let address = sides[1].0.own_address().encode();
+        let [(caller, engine), _] = &mut sides;
+        caller.connect(&mut engine.core.endpoints, &address).unwrap();
+        let mut opened = 0;
+        for turn in 0..8 {
+            let (board, engine) = &mut sides[turn % 2];
+            opened += settle(board, engine)
+                .iter()
+                .filter(|it| matches!(it, Notice::Opened { cipher: Some(_), .. }))
+                .count();
+        }
+        assert_eq!(opened, if impostor.is_none() { 2 } else { 0 }, "{impostor:?}");
     }
 }

@@ -19,6 +19,7 @@ pub(crate) use table::{Id, Table, VACANT};
 pub use window::{Direction, Reach, Started, Window};
 
 use crate::SetupError;
+pub use crate::encryption::Cipher;
 #[doc(hidden)] // For `iface!`, and no part of the API.
 pub use crate::engine::InlineLane;
 pub use crate::engine::wire::write_record;

@@ -302,7 +302,7 @@ impl RcDriver {
 impl Driver for RcDriver {
     fn signal(&mut self, core: &mut Core, signal: Signal) {
         match signal {
-            Signal::Opened { ep, socket, .. } => self.add(core, ep, SideChannel::new(socket)),
+            Signal::Opened { ep, socket, cipher, .. } => self.add(core, ep, SideChannel::new(socket, cipher)),
             Signal::Readable(ep) => self.read_side_channel(core, ep),
             Signal::Died(ep) => self.note_death(core, ep),
             Signal::Device => {

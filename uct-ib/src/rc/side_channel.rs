@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use ucs::os::PrivateFd;
-use uct_core::transport::Grant;
+use uct_core::transport::{Cipher, Grant};
 use uct_core::{Error, Result};
 
 use crate::memlock;
@@ -16,6 +16,8 @@ const VERSION: u16 = 2;
 /// The version (2 bytes), the kind (1), zeros (5), a number (8) and a body.
 const LEN: usize = 16 + BODY;
 const BODY: usize = 40;
+
+const NONSENSE: Error = Error::Protocol("its side channel carries bytes that make no sense");
 
 /// A *round* is the life of one pair of queue pairs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,7 +120,7 @@ impl Frame {
             }),
             (VERSION, 9) => Self::Reached { round: number },
             (_, 1..=9) => return Err(Error::Unreachable("it speaks another version of rc")),
-            _ => return Err(Error::Protocol("its side channel carries bytes that make no sense")),
+            _ => return Err(NONSENSE),
         })
     }
 }
@@ -132,19 +134,24 @@ pub(super) enum Heard {
 #[derive(Debug)]
 pub(super) struct SideChannel {
     socket: Arc<PrivateFd>,
-    heard: [u8; LEN],
+    cipher: Option<Cipher>,
+    /// Each frame is sealed by itself.
+    heard: [u8; Cipher::sealed_len(LEN)],
     heard_len: usize,
     unsent: Vec<u8>,
 }
 
 impl SideChannel {
-    pub(super) fn new(socket: Arc<PrivateFd>) -> Self {
-        Self { socket, heard: [0; LEN], heard_len: 0, unsent: Vec::new() }
+    pub(super) fn new(socket: Arc<PrivateFd>, cipher: Option<Cipher>) -> Self {
+        Self { socket, cipher, heard: [0; Cipher::sealed_len(LEN)], heard_len: 0, unsent: Vec::new() }
     }
 
     /// It leaves with the next [`flush`](Self::flush).
     pub(super) fn say(&mut self, frame: Frame) {
-        self.unsent.extend(frame.encode());
+        match &self.cipher {
+            Some(cipher) => self.unsent.extend(cipher.seal_to_vec(&frame.encode())),
+            None => self.unsent.extend(frame.encode()),
+        }
     }
 
     /// Returns whether all has left. A hang-up shows when reading.
@@ -164,14 +171,20 @@ impl SideChannel {
     }
 
     pub(super) fn hear(&mut self) -> Result<Heard> {
-        match recv(&self.socket, &mut self.heard[self.heard_len..], RecvFlags::empty()) {
+        let whole = if self.cipher.is_some() { self.heard.len() } else { LEN };
+        match recv(&self.socket, &mut self.heard[self.heard_len..whole], RecvFlags::empty()) {
             Err(Errno::AGAIN | Errno::INTR) => Ok(Heard::Nothing),
             Ok((0, _)) | Err(_) => Ok(Heard::HungUp),
             Ok((len, _)) => {
-                self.heard_len = (self.heard_len + len) % LEN;
-                if self.heard_len == 0 { Frame::decode(&self.heard).map(Heard::Frame) } else { self.hear() }
+                self.heard_len = (self.heard_len + len) % whole;
+                if self.heard_len == 0 { self.decode().map(Heard::Frame) } else { self.hear() }
             }
         }
+    }
+
+    fn decode(&self) -> Result<Frame> {
+        let opened = self.cipher.as_ref().map(|cipher| cipher.open_to_vec(&self.heard)).transpose()?;
+        Frame::decode(opened.as_deref().unwrap_or(&self.heard).first_chunk().ok_or(NONSENSE)?)
     }
 }
 

@@ -37,7 +37,10 @@ const HEADLINE: &[&str] = &[
     "tag_bw:auto:65536:--fresh",
     "tag_bw:auto:1048576:--fresh",
     "tag_bw:auto:16777216:--fresh",
+    "tag_lat:tcp:8",
+    "tag_lat:tcp:8:UCT_ENCRYPT=always",
     "tag_bw:tcp:1048576",
+    "tag_bw:tcp:1048576:UCT_ENCRYPT=always",
     "mpool::64",
     "rcache_hit::1",
     "rcache_hit::10000",
@@ -61,7 +64,7 @@ pub(super) struct Case {
     /// Empty for a test within one process.
     pub(super) transport: String,
     pub(super) size: u64,
-    /// For `uct-perftest` alone, but for `--fresh`.
+    /// For `uct-perftest` alone, but for `--fresh`. One of the form `UCT_NAME=VALUE` is a setting.
     pub(super) flags: Vec<String>,
 }
 

@@ -26,6 +26,8 @@ pub(super) fn run(program: &Path, case: &Case, iterations: u64) -> Result<String
     if !case.transport.is_empty() {
         command.args(["-x", &case.transport]);
     }
-    command.args(["-s", &case.size.to_string(), "-n", &iterations.to_string()]).args(&case.flags);
+    command.args(["-s", &case.size.to_string(), "-n", &iterations.to_string()]);
+    let (settings, flags): (Vec<_>, Vec<_>) = case.flags.iter().partition(|flag| flag.starts_with("UCT_"));
+    command.args(flags).envs(settings.iter().filter_map(|setting| setting.split_once('=')));
     Ok(output(&mut command)?.lines().last().unwrap_or_default().to_owned())
 }
