@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use uct::settings::{ENCRYPT, Entry, LISTEN_SECRET};
 use uct::threads::{Endpoint, SharedIface};
-use uct::{Error, Settings, Tcp, Transport};
+use uct::{Error, Iface, Settings, Tcp, Transport};
 use uct_conformance::{Test, case};
 
 use crate::checks::assert_says;
@@ -143,5 +143,27 @@ fn a_listener_with_a_secret_talks_only_to_those_who_have_it() {
         assert_says(open("no", theirs).dial(&place).unwrap_err(), "UCT_LISTEN_SECRET");
         assert_eq!(server.incoming_timeout(Duration::from_millis(50)).unwrap_err(), Error::TimedOut);
         open("no", &format!(" {ours}\n")).dial(&place).unwrap();
+    });
+}
+
+#[test]
+fn a_burst_of_callers_gets_in_without_a_second_call() {
+    case!(on_every_interface(), |t| {
+        let [host] = Host::several().unwrap_or_else(|why| t.skip(&why));
+        host.ip("link set dev lo up");
+        host.enter();
+        let settings = ENCRYPT.apply(Settings::default(), "always").unwrap();
+        let mut nodes: Vec<_> = (0..=130).map(|_| Tcp::open(None, &settings).unwrap()).collect();
+        let (server, clients) = nodes.split_first_mut().unwrap();
+        let eps: Vec<_> =
+            clients.iter_mut().map(|client| client.connect(server.address()).unwrap()).collect();
+        while clients.iter().zip(&eps).any(|(client, &ep)| !client.is_connected(ep).unwrap()) {
+            clients.iter_mut().for_each(|client| _ = client.progress(|_, _| {}));
+            (0..4).for_each(|_| _ = server.progress(|_, _| {}));
+        }
+        let counters = std::fs::read_to_string("/proc/thread-self/net/snmp").unwrap();
+        let mut rows = counters.lines().filter(|row| row.starts_with("Tcp:")).map(str::split_whitespace);
+        let mut tcp = rows.next().unwrap().zip(rows.next().unwrap());
+        assert_eq!(tcp.find(|(name, _)| *name == "ActiveOpens"), Some(("ActiveOpens", "130")));
     });
 }

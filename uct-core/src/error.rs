@@ -253,8 +253,8 @@ pub(crate) fn warn_aloud(warning: fmt::Arguments<'_>) {
     if tracing::enabled!(tracing::Level::WARN) {
         tracing::warn!("{warning}");
     } else {
-        // `eprintln!` would panic on a closed pipe.
-        let _ = writeln!(io::stderr(), "uct: warning: {warning}");
+        // `eprintln!` would panic on a closed pipe, and write the line in pieces.
+        let _ = io::stderr().write_all(format!("uct: warning: {warning}\n").as_bytes());
     }
 }
 

@@ -29,6 +29,11 @@ pub(crate) enum Need {
 
 impl Encrypt {
     pub(crate) fn need_on(self, socket: impl AsFd) -> Need {
+        self.need_towards(socket, false)
+    }
+
+    /// The same, for a peer that may be known to be elsewhere whatever the socket says.
+    pub(crate) fn need_towards(self, socket: impl AsFd, is_elsewhere: bool) -> Need {
         let ip = |name| SocketAddr::try_from(name).ok().map(|address| address.ip().to_canonical());
         let ours = match getsockname(&socket).map(ip) {
             // It is a Unix socket.
@@ -36,7 +41,10 @@ impl Encrypt {
             ours => ours.ok().flatten(),
         };
         let theirs = getpeername(&socket).ok().flatten().and_then(ip);
-        match (self, theirs.is_some_and(|theirs| theirs.is_loopback() || Some(theirs) == ours)) {
+        match (
+            self,
+            !is_elsewhere && theirs.is_some_and(|theirs| theirs.is_loopback() || Some(theirs) == ours),
+        ) {
             (Self::No | Self::Yes, true) => Need::Nothing,
             (Self::No, false) => Need::Handshake,
             _ => Need::Everything,

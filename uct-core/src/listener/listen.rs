@@ -17,6 +17,7 @@ use crate::encryption::{Cipher, Encrypt, Handshake, Need, Secret};
 use crate::network::bind::listen_at_all;
 use crate::settings::{CONNECT_TIMEOUT, ENCRYPT, LISTEN_SECRET};
 use crate::switchboard::watch::{TIMER, Watch};
+use crate::switchboard::{HANDSHAKE_TIME, SHORT_REST};
 use crate::{Error, Settings, SetupError};
 
 /// The most fds that strangers can take. A real caller that is pushed out calls again.
@@ -123,6 +124,12 @@ impl Listener {
 
     /// Takes one caller from the backlog of a socket, and returns its key.
     fn admit(&mut self, index: usize) -> Option<u64> {
+        let spared_from = Instant::now() + self.timeout.saturating_sub(HANDSHAKE_TIME);
+        let is_spared = |caller: &Caller| caller.cipher.is_some() && caller.deadline >= spared_from;
+        if self.callers.len() == MAX_CALLERS && self.callers.values().next().is_some_and(is_spared) {
+            self.rest(SHORT_REST);
+            return None;
+        }
         let mut address = None;
         let accepted = PrivateFd::open(|| {
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -149,13 +156,17 @@ impl Listener {
         match errno {
             Errno::AGAIN | Errno::INTR | Errno::CONNABORTED => {}
             Errno::MFILE | Errno::NFILE if !self.callers.is_empty() => self.push_out_oldest(),
-            // A caller that stays in the backlog keeps the socket readable, which would prevent all sleep.
             _ => {
                 tracing::debug!(error = %Error::os("accept", errno), "a listener lets callers wait");
-                self.watch_sockets(EventFlags::empty());
-                self.resting_until = Some(Instant::now() + REST);
+                self.rest(REST);
             }
         }
+    }
+
+    /// A caller that stays in the backlog keeps the socket readable, which would prevent all sleep.
+    fn rest(&mut self, pause: Duration) {
+        self.watch_sockets(EventFlags::empty());
+        self.resting_until = Some(Instant::now() + pause);
     }
 
     fn hear(&mut self, key: u64) -> Option<Request> {

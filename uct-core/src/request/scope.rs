@@ -23,6 +23,8 @@ const MAX_SPARE: usize = 1024;
 
 /// Lends slices for the length of [`IfaceExt::scope`](crate::IfaceExt::scope) or [`Tagged::scope`](crate::tag::Tagged::scope).
 ///
+/// Its posts take slices of any [`Plain`] type. To Rust a bare `[0; 8]` is eight `i32`s, so write `[0_u8; 8]` for bytes.
+///
 /// ```
 /// use uct_core::tag::{Filter, Tagged};
 /// use uct_core::{Error, Iface, Loopback, Settings, Transport};

@@ -28,6 +28,9 @@ const MAX_CALLERS: usize = 64;
 const RESERVED_FDS: u64 = 32;
 /// How long callers stay in the backlog when the system cannot hand one over.
 const REST: Duration = Duration::from_millis(100);
+/// For this long a caller in the middle of a handshake is not pushed out, and new ones wait in the backlog instead.
+pub(crate) const HANDSHAKE_TIME: Duration = Duration::from_secs(1);
+pub(crate) const SHORT_REST: Duration = Duration::from_millis(2);
 
 pub(super) struct Caller {
     pub(super) socket: Arc<PrivateFd>,
@@ -51,17 +54,24 @@ fn is_in_reserve(socket: &PrivateFd) -> bool {
 impl Switchboard {
     pub(super) fn accept(&mut self, endpoints: &mut Endpoints, listener: usize, notices: &mut Vec<Notice>) {
         for _ in 0..MAX_CALLERS {
+            let strangers = || self.callers.iter().filter(|(_, caller)| caller.expected_by.is_none());
+            let is_crowded = strangers().count() >= MAX_CALLERS;
+            let spared_from = Instant::now() + self.timeout.saturating_sub(HANDSHAKE_TIME);
+            let pushable =
+                strangers().filter(|(_, it)| !it.exchange.is_shaking_hands() || it.deadline < spared_from);
+            let oldest = pushable.min_by_key(|(_, caller)| caller.deadline).map(|(index, _)| index);
+            if is_crowded && oldest.is_none() {
+                return self.rest(listener, SHORT_REST);
+            }
             let socket = match self.next_caller(listener) {
                 Ok(socket) => socket,
                 Err(Errno::MFILE | Errno::NFILE) => return self.turn_away(listener),
                 Err(errno) => return self.rest_after(errno, listener),
             };
-            let strangers = || self.callers.iter().filter(|(_, caller)| caller.expected_by.is_none());
-            if strangers().count() == MAX_CALLERS
-                && let Some((oldest, _)) = strangers().min_by_key(|(_, caller)| caller.deadline)
-            {
-                self.drop_caller(endpoints, oldest, Error::TimedOut);
-            }
+            oldest
+                .filter(|_| is_crowded)
+                .into_iter()
+                .for_each(|it| self.drop_caller(endpoints, it, Error::TimedOut));
             let (extent, deadline) = (self.listeners[listener].1, Instant::now() + self.timeout);
             if let Ok(index) = self.add_caller(socket.into(), extent, deadline, None) {
                 self.hear_caller(endpoints, index, notices);
@@ -109,13 +119,17 @@ impl Switchboard {
         self.spare_fd = spare_fd().ok();
     }
 
-    /// A caller that stays in the backlog keeps the listener readable, which would prevent all sleep.
     fn rest_after(&mut self, errno: Errno, listener: usize) {
         if !matches!(errno, Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) {
-            self.watch.change(&self.listeners[listener].0, Source::Listener(listener), EventFlags::empty());
-            self.resting = true;
-            self.note_deadline(Instant::now() + REST);
+            self.rest(listener, REST);
         }
+    }
+
+    /// A caller that stays in the backlog keeps the listener readable, which would prevent all sleep.
+    fn rest(&mut self, listener: usize, pause: Duration) {
+        self.watch.change(&self.listeners[listener].0, Source::Listener(listener), EventFlags::empty());
+        self.resting = true;
+        self.note_deadline(Instant::now() + pause);
     }
 
     pub(super) fn end_rest(&mut self) {

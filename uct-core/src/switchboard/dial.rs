@@ -48,6 +48,8 @@ pub(super) struct Dial {
     socket: Option<Arc<PrivateFd>>,
     /// Present once the greeting has been sent.
     answer: Option<Asking>,
+    /// The peer is in another network namespace, also if a forwarder on loopback leads to it.
+    pub(super) is_elsewhere: bool,
     /// When the socket began to connect.
     since: Instant,
     /// The IP addresses that have failed.
@@ -84,6 +86,7 @@ impl Dial {
             failure,
             socket: None,
             answer: None,
+            is_elsewhere: false,
             since: Instant::now(),
             tried: Vec::new(),
             earliest_failure,
@@ -98,8 +101,9 @@ impl Dial {
         (self.answer, self.deadline) = (None, None);
     }
 
+    /// Whether the callee has been sent a greeting, which it may yet accept.
     pub(super) fn has_got_through(&self) -> bool {
-        self.answer.is_some()
+        self.answer.as_ref().is_some_and(|asking| !asking.exchange.is_shaking_hands())
     }
 
     /// For a socket that is slow to connect: has the other routes connect beside it, and changes to the best that has.
@@ -107,7 +111,7 @@ impl Dial {
         let Some((current, others)) = self.routes.split_last_mut() else { return Step::Waiting };
         for route in others.iter_mut().filter(|route| route.early.is_none()) {
             if let Target::Address(address) = &route.target {
-                route.early = begin_to_connect(address, network).ok().map(|socket| (socket, self.since));
+                route.early = begin_to_connect(address, network).ok().map(|socket| (socket, now));
             }
         }
         let give_up_at = self.since + current.patience.min(timeout);
@@ -253,7 +257,7 @@ impl Switchboard {
         self.calls_made += 1;
         let mut hello = self.greeting(0);
         hello.invitation = self.lines[index].as_ref().map_or(0, |line| line.invitation).into();
-        let Some(Dial { peer, routes, socket: Some(socket), answer, deadline, .. }) =
+        let Some(Dial { peer, routes, socket: Some(socket), answer, deadline, is_elsewhere, .. }) =
             dial_at(&mut self.lines, index)
         else {
             return Step::Waiting;
@@ -264,7 +268,8 @@ impl Switchboard {
             names.reverse();
         }
         hello.secret = peer.secret;
-        let (hello, need) = (hello.with_transports(names.into_iter()), self.encrypt.need_on(&*socket));
+        let (hello, need) =
+            (hello.with_transports(names.into_iter()), self.encrypt.need_towards(&*socket, *is_elsewhere));
         *answer = Some(Asking::start(socket.as_fd(), hello, *peer, &self.keys, need));
         self.watch.change(&*socket, Source::Dial(index), EventFlags::IN);
         // A Unix socket refuses, and has no need of it.

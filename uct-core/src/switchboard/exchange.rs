@@ -118,6 +118,10 @@ impl Exchange {
         Self { need, partial: Partial::default(), handshake: None, cipher: None, proof: None }
     }
 
+    pub(super) fn is_shaking_hands(&self) -> bool {
+        self.handshake.is_some()
+    }
+
     /// For the callee.
     pub(super) fn hear_hello(
         &mut self,

@@ -26,6 +26,7 @@ use std::time::{Duration, Instant};
 
 use address::Address;
 use answer::Caller;
+pub(crate) use answer::{HANDSHAKE_TIME, SHORT_REST};
 use greeting::{Greeting, MAX_NAMES};
 pub(crate) use invitation::CallState;
 use line::Line;

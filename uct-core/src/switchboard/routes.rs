@@ -125,9 +125,8 @@ impl Switchboard {
             if unrouted >> rank & 1 == 1 { Reason::Failed(NO_ROUTE) } else { Reason::PeerLacksIt }
         };
         line.passed_over.extend(ranks((on_host | on_network) & !offered).map(|rank| (rank, reason(rank))));
-        line.dial = Some(
-            Dial::new(address.identity, routes, (unrouted != 0).then_some(NO_ROUTE), earliest_failure).into(),
-        );
+        let dial = Dial::new(address.identity, routes, (unrouted != 0).then_some(NO_ROUTE), earliest_failure);
+        line.dial.insert(dial.into()).is_elsewhere = is_elsewhere;
         self.dial(endpoints, ep.index());
     }
 }

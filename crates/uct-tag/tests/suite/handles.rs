@@ -68,7 +68,7 @@ pub(crate) fn a_send_that_is_cancelled_does_not_arrive(lab: &Lab<'_>) {
 pub(crate) fn slices_come_back_and_are_posted_again(lab: &Lab<'_>) {
     let exchange = |side: &mut Side, ep, _: &_| {
         for len in [8, 20_000, LONG] {
-            let (mut source, mut sink) = (vec![0; len], vec![0; len]);
+            let (mut source, mut sink) = (vec![0_u8; len], vec![0_u8; len]);
             let rounds = side.scope(|tagged, scope| {
                 let (mut source, mut sink) = (&mut source[..], &mut sink[..]);
                 for round in 0..20 {
@@ -91,7 +91,7 @@ pub(crate) fn a_scope_reports_a_failure_unless_its_body_has_seen_it(lab: &Lab<'_
         &[],
         |side, ep, _| side.send_blocking(ep, 0, b"too long").unwrap(),
         |side, _, _| {
-            let (mut bytes, too_large) = ([0; 4], Error::TooLarge { size: 8, limit: 4 });
+            let (mut bytes, too_large) = ([0_u8; 4], Error::TooLarge { size: 8, limit: 4 });
             let unseen =
                 side.scope(|tagged, scope| scope.post_recv(tagged, Filter::ANY, &mut bytes).map(drop));
             let seen = side.scope(|tagged, scope| {
@@ -133,7 +133,7 @@ pub(crate) fn a_scope_reports_a_transfer_whose_peer_died(lab: &Lab<'_>) {
 pub(crate) fn two_that_leave_their_scopes_with_an_error_do_not_wait_for_each_other(lab: &Lab<'_>) {
     let fail = |side: &mut Side, ep, _: &_| {
         for len in [32 << 10, LONG] {
-            let bytes = vec![0; len];
+            let bytes = vec![0_u8; len];
             let outcome = side.scope(|tagged, scope| {
                 _ = scope.post_send(tagged, ep, 0, &bytes)?;
                 _ = tagged.send(ep, 0, scope.source(&bytes), 0)?;

@@ -149,7 +149,7 @@ pub(crate) fn eager_messages_allocate_nothing(lab: &Lab<'_>) {
             let send = side.post_send(ep, 1, memory.0).unwrap();
             memory = (send.wait(&mut **side).memory, receive.wait(&mut **side).memory);
 
-            let (source, mut sink) = ([2; 8], [0; 8]);
+            let (source, mut sink) = ([2; 8], [0_u8; 8]);
             side.send_blocking(ep, 2, &source).unwrap();
             side.recv_blocking(Filter::tag(2), &mut sink).unwrap();
 

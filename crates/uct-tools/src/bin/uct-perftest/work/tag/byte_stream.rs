@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 
 use anyhow::Result;
+use uct::Error;
 
 use super::{Laps, TagBench, explain, lap};
 
@@ -41,7 +42,8 @@ impl TagBench<'_> {
         } else {
             stream.write_all(source).and_then(|()| stream.read_exact(sink))
         };
-        moved.map_err(|error: io::Error| error.downcast().map_or_else(Into::into, explain))?;
+        // The only other error is the end of the stream.
+        moved.map_err(|error: io::Error| explain(error.downcast().unwrap_or(Error::Closed)))?;
         if reads && side.touches_bytes { side.read(sink.len(), sink) } else { Ok(()) }
     }
 }
