@@ -113,10 +113,11 @@ fn too_many_files_in_flight_only_delay_a_connection<T: Shared>(t: &Test) {
     needs_to_leave_root(t);
     let guest = t.role(|parent| {
         assert!(become_nobody());
-        set_limit(Resource::Nofile, Some(64));
+        // The clog must do without the files of other tests, which count too and may go at any moment.
         let (clog, file) = (UnixStream::pair().unwrap(), File::open("/dev/null").unwrap());
-        let refusal = (0..100).find_map(|_| mock::send_file(&clog.0, &file).err());
-        assert_eq!(refusal, Some(Errno::TOOMANYREFS));
+        (0..65).try_for_each(|_| mock::send_file(&clog.0, &file)).unwrap();
+        set_limit(Resource::Nofile, Some(64));
+        assert_eq!(mock::send_file(&clog.0, &file).err(), Some(Errno::TOOMANYREFS));
 
         let mut node = t.node();
         let ep = node.connect(&parent.recv()).unwrap();
