@@ -11,6 +11,11 @@ mod spec;
 mod switchboard;
 
 // The included files look for these here.
+/// The listener's frames are included by their path, and look for it here.
+mod encryption {
+    pub(crate) use uct::transport::Cipher;
+}
+
 use uct::{Error, Result};
 
 /// Stands for what `uct-perftest` says only to processes that it has started itself.
