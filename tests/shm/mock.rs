@@ -19,7 +19,7 @@ use siphasher::sip::SipHasher;
 pub(crate) const PAGE: usize = 4096;
 /// Where the first header of a ring lies.
 pub(crate) const FIRST_HEADER: u64 = 2048;
-pub(crate) const GREETING_LEN: usize = 184;
+pub(crate) const GREETING_LEN: usize = 208;
 pub(crate) const SEALED: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
 
 /// A connection that has been set up correctly.
@@ -56,7 +56,7 @@ pub(crate) fn call(address: &[u8]) -> UnixStream {
 
 pub(crate) fn greeting(address: &[u8]) -> Vec<u8> {
     let words = [ucs::os::random_id(), 1, 1, 0, 0].map(u64::to_le_bytes);
-    let mut greeting = [b"UCTSWB\x04\0", &[0; 8], &address[16..32], words.as_flattened(), b"posix "].concat();
+    let mut greeting = [b"UCTSWB\x05\0", &[0; 8], &address[16..32], words.as_flattened(), b"posix "].concat();
     greeting.resize(GREETING_LEN, 0);
     greeting
 }

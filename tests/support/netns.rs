@@ -16,6 +16,8 @@ use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
 /// The interface of each host of a [pair](Host::pair).
 pub(crate) const CABLE: &str = "eth0";
+/// Those of a [pair with two links](Host::pair_with_two_links).
+pub(crate) const LINKS: [&str; 2] = [CABLE, "eth1"];
 /// The addresses of the hosts of a [pair](Host::pair).
 pub(crate) const IPS: [&str; 2] = ["10.0.0.1", "10.0.0.2"];
 /// Where this variable is set, a test that cannot have its hosts fails instead of being skipped.
@@ -53,6 +55,16 @@ impl Host {
         Ok(hosts)
     }
 
+    /// A [pair](Self::pair) with a second cable, on a subnet of its own.
+    pub(crate) fn pair_with_two_links() -> Result<[Self; 2], String> {
+        Self::pair().inspect(|[first, second]| first.join(second, LINKS[1], ["10.1.0.1/24", "10.1.0.2/24"]))
+    }
+
+    /// The one that the calling thread is on.
+    pub(crate) fn current() -> Self {
+        Self(File::open("/proc/thread-self/ns/net").unwrap())
+    }
+
     /// Moves the calling thread here for good, and with it the processes that it starts from now on.
     pub(crate) fn enter(&self) {
         move_into_link_name_space(self.0.as_fd(), None).unwrap();
@@ -80,25 +92,65 @@ impl Host {
 
     /// Joins two hosts by a cable, whose ends both have the name `name`, and waits for its carrier.
     pub(crate) fn join(&self, other: &Self, name: &str, addresses: [&str; 2]) {
-        let namespace = format!("/proc/{}/fd/{}", process::id(), other.0.as_raw_fd());
-        self.ip(&format!("link add name {name} type veth peer name {name} netns {namespace}"));
+        self.add_cable(name, other, name);
         for (host, address) in [self, other].into_iter().zip(addresses) {
             let at_once = if address.contains(':') { " nodad" } else { "" };
             host.ip(&format!("address add {address} dev {name}{at_once}"));
             host.ip(&format!("link set dev {name} up"));
         }
+        [self, other].iter().for_each(|host| host.await_carrier(name));
+    }
+
+    fn add_cable(&self, name: &str, other: &Self, other_name: &str) {
+        let namespace = format!("/proc/{}/fd/{}", process::id(), other.0.as_raw_fd());
+        self.ip(&format!("link add name {name} type veth peer name {other_name} netns {namespace}"));
+    }
+
+    fn await_carrier(&self, name: &str) {
         let start = Instant::now();
-        for host in [self, other] {
-            while !host.try_tool("ip", &format!("link show dev {name}")).unwrap().contains("state UP") {
-                assert!(start.elapsed() < Duration::from_secs(30), "{name} has no carrier");
-                thread::sleep(Duration::from_millis(20));
-            }
+        while !self.try_tool("ip", &format!("link show dev {name}")).unwrap().contains("state UP") {
+            assert!(start.elapsed() < Duration::from_secs(30), "{name} has no carrier");
+            thread::sleep(Duration::from_millis(20));
         }
+    }
+
+    /// Adds a switch, on which this host has `address`.
+    pub(crate) fn add_bridge(&self, name: &str, address: &str) {
+        // A bridge has a carrier only while a port has one, and else takes the hardware address of any new port.
+        self.ip(&format!("link add name {name} address 02:00:00:00:00:01 up type bridge"));
+        self.ip(&format!("link add name {name}a master {name} up type veth peer name {name}b"));
+        self.ip(&format!("link set dev {name}b up"));
+        self.ip(&format!("address add {address} dev {name}"));
+        self.await_carrier(name);
+    }
+
+    /// Joins this host to the bridge `name` of another. A process does so once for each bridge.
+    pub(crate) fn plug_into(&self, switch: &Self, name: &str, address: &str) {
+        let port = format!("{name}p{}", process::id());
+        self.add_cable(name, switch, &port);
+        switch.ip(&format!("link set dev {port} master {name} up"));
+        self.ip(&format!("address add {address} dev {name}"));
+        self.ip(&format!("link set dev {name} up"));
+        self.await_carrier(name);
+        switch.await_carrier(&port);
+    }
+
+    /// Limits the speed at which an interface sends.
+    pub(crate) fn shape(&self, name: &str, megabits: u32) {
+        self.try_tool(
+            "tc",
+            &format!("qdisc replace dev {name} root tbf rate {megabits}mbit burst 128kb latency 50ms"),
+        )
+        .unwrap();
     }
 
     /// Silently drops all that comes in over [`CABLE`].
     pub(crate) fn drop_packets(&self) {
-        let chain = format!("chain input {{ type filter hook input priority 0; iifname {CABLE} drop; }}");
+        self.drop_packets_on(CABLE);
+    }
+
+    pub(crate) fn drop_packets_on(&self, name: &str) {
+        let chain = format!("chain input {{ type filter hook input priority 0; iifname {name} drop; }}");
         self.try_tool("nft", &format!("table inet loss {{ {chain}; }}")).unwrap();
     }
 

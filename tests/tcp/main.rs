@@ -10,6 +10,7 @@ mod loss;
 mod mock;
 #[path = "../support/netns.rs"]
 mod netns;
+mod rails;
 mod routes;
 mod strangers;
 mod target;

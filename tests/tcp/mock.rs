@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-pub(crate) const GREETING_LEN: usize = 184;
+pub(crate) const GREETING_LEN: usize = 208;
 
 /// The secret of the iface at `address`, and its place.
 pub(crate) fn locate(address: &[u8]) -> ([u8; 16], SocketAddr) {
@@ -16,7 +16,7 @@ pub(crate) fn locate(address: &[u8]) -> ([u8; 16], SocketAddr) {
 /// What the iface `caller` says first to the one that has `secret`.
 pub(crate) fn greeting(secret: [u8; 16], caller: u64) -> Vec<u8> {
     let words = [caller, 1, 1, 0, 0].map(u64::to_le_bytes);
-    let mut greeting = [b"UCTSWB\x04\0", &[0; 8][..], &secret, words.as_flattened(), b"tcp "].concat();
+    let mut greeting = [b"UCTSWB\x05\0", &[0; 8][..], &secret, words.as_flattened(), b"tcp "].concat();
     greeting.resize(GREETING_LEN, 0);
     greeting
 }

@@ -46,6 +46,15 @@ pub static CONNECT_TIMEOUT: Setting<Duration> = Setting::new(
 pub static NET_DEVICES: Setting<DeviceList> =
     Setting::new("NET_DEVICES", "all", "Network interfaces and verbs ports that may be used");
 
+/// The most links that one endpoint uses at once.
+#[doc(alias = "UCX_MAX_RNDV_RAILS")]
+pub static MAX_RAILS: Setting<Count> = Setting::new(
+    "MAX_RAILS",
+    "4",
+    "Most links that one tcp endpoint uses at once; with 1 it has no failover",
+)
+.range("1", "8");
+
 /// The TCP ports that ifaces listen on.
 pub static TCP_PORT_RANGE: Setting<PortRange> =
     Setting::new("TCP_PORT_RANGE", "any", "TCP ports to listen on; each iface on a host needs one");
@@ -143,6 +152,7 @@ pub static ALL: &[&dyn Entry] = &[
     &ENCRYPT,
     &LISTEN_SECRET,
     &NET_DEVICES,
+    &MAX_RAILS,
     &TCP_PORT_RANGE,
     &KEEPALIVE_TIMEOUT,
     &LINGER,

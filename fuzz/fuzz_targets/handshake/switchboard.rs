@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use siphasher::sip::SipHasher;
 use uct::{Iface, Posix, Settings, Transport};
 
-const LEN: usize = 184;
-const START: &[u8] = b"UCTSWB\x04\0";
+const LEN: usize = 208;
+const START: &[u8] = b"UCTSWB\x05\0";
 /// It has this place in an address too.
 const SECRET: std::ops::Range<usize> = 16..32;
 const IFACE: std::ops::Range<usize> = 32..40;

@@ -46,7 +46,7 @@ impl Core {
         };
         // The bytes borrow the link, so only the endpoint can change here. The next `progress` sends what it queues.
         let lane = self.endpoints.get(ep).ok_or(Error::StaleEp)?.lane;
-        let started = window.read(&mut *self.lanes[lane].link, offset, len, token);
+        let started = window.read(self.lanes.link(lane), offset, len, token);
         self.endpoints.update(ep, |endpoint| match started {
             Ok(Started::Pending) => endpoint.in_link.note_started(),
             Ok(Started::Declined(())) => {
@@ -149,7 +149,7 @@ impl Core {
     #[inline(always)]
     pub(super) fn window(&mut self, ep: Ep, id: Id) -> Option<(&dyn Window, &mut dyn Link)> {
         let Route::Window(window) = &self.imports.get(id)?.route else { return None };
-        Some((&**window, &mut *self.lanes[self.endpoints.get(ep)?.lane].link))
+        Some((&**window, self.lanes.link(self.endpoints.get(ep)?.lane)))
     }
 
     fn window_refused(&mut self, ep: Ep, error: Error) -> Error {

@@ -28,6 +28,9 @@ impl Core {
         len: usize,
         fill: impl FnOnce(&[RacyMut<'_>]) -> usize,
     ) -> Result<()> {
+        if self.endpoints.get(ep).is_some_and(|endpoint| endpoint.is_rail) {
+            return Err(wire::NOT_FOR_RAILS);
+        }
         if self.is_leaving {
             return Ok(());
         }

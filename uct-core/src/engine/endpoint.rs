@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
+use super::bond::RailOf;
 use super::imports::Known;
 use super::in_link::InLink;
 use super::list::Ranges;
-use super::wire::{Answer, Terms};
+use super::wire::{self, Answer, Terms};
 use crate::settings::MAX_ENDPOINTS;
 use crate::tag;
 use crate::transport::{Block, Id, InFlight, MAX_PENDING, Table};
@@ -123,6 +124,11 @@ pub(crate) struct Endpoint {
     pub(crate) transport: Option<usize>,
     pub(crate) lane: usize,
     pub(crate) is_established: bool,
+    /// It is a rail, and so does not count as an endpoint. It has this place once its bond is known.
+    pub(super) is_rail: bool,
+    pub(super) rail_of: Option<RailOf>,
+    /// Active messages are shorter than this. A rail takes none.
+    pub(super) message_bound: usize,
     /// These three are its transport's, once it is established.
     pub(crate) max_message: usize,
     pub(crate) is_network: bool,
@@ -180,12 +186,13 @@ pub(crate) struct Endpoints {
     table: Table<Endpoint>,
     /// Those that are due, or wait for something that each `progress` must look for.
     pub(super) todo: VecDeque<Ep>,
+    rails: usize,
     max: usize,
 }
 
 impl Endpoints {
     pub(super) fn new(settings: &Settings) -> Self {
-        Self { table: Table::default(), todo: VecDeque::new(), max: settings.get(&MAX_ENDPOINTS).0 }
+        Self { table: Table::default(), todo: VecDeque::new(), rails: 0, max: settings.get(&MAX_ENDPOINTS).0 }
     }
 
     /// Makes an endpoint that is connecting. Unless it `is_known`, the user hears nothing of it before it is established.
@@ -194,6 +201,12 @@ impl Endpoints {
             return Err(Error::Limit { limit: &ENDPOINTS, value: self.max as u64 });
         }
         Ok(Ep(self.table.insert(Endpoint { gate: Gate::CONNECTING, is_known, ..Endpoint::default() })))
+    }
+
+    /// Makes an endpoint for a rail. The fds of the process bound their number.
+    pub(crate) fn admit_rail(&mut self) -> Ep {
+        self.rails += 1;
+        Ep(self.table.insert(Endpoint { gate: Gate::CONNECTING, is_rail: true, ..Endpoint::default() }))
     }
 
     #[inline(always)]
@@ -224,15 +237,18 @@ impl Endpoints {
     }
 
     pub(super) fn remove(&mut self, ep: Ep) -> Option<Endpoint> {
-        self.table.remove(ep.0)
+        self.table.remove(ep.0).inspect(|endpoint| self.rails -= usize::from(endpoint.is_rail))
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.table.len()
+        self.table.len() - self.rails
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Ep, &mut Endpoint)> {
-        self.table.iter_mut().map(|(id, endpoint)| (Ep(id), endpoint))
+        self.table
+            .iter_mut()
+            .filter(|(_, endpoint)| !endpoint.is_rail)
+            .map(|(id, endpoint)| (Ep(id), endpoint))
     }
 
     pub(crate) fn ids(&mut self) -> Vec<Ep> {
@@ -241,6 +257,11 @@ impl Endpoints {
 }
 
 impl Endpoint {
+    #[inline(always)]
+    pub(super) fn accepts(&self, kind: u16) -> bool {
+        self.pauses.is_empty() || (kind >= wire::CONTROL && self.outcome.is_none())
+    }
+
     /// Gives the reason if it is ending.
     #[inline]
     pub(crate) fn check_open(&self) -> Result<()> {

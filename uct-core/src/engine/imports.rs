@@ -151,7 +151,7 @@ impl Core {
         endpoint.importing = false;
         let route = match answer {
             Answer::Granted(grant) => {
-                let link = &mut self.lanes[endpoint.lane].link;
+                let link = self.lanes.link(endpoint.lane);
                 let route = match link.attach(ep, grant, terms.len, terms.rights.allow(Rights::Write)) {
                     Ok(Reach::Mapped(_)) if !terms.rights.allow(Rights::Read) => Ok(Route::Queue),
                     Ok(Reach::Mapped(memory)) => Ok(Route::Mapped(memory)),

@@ -58,7 +58,7 @@ impl Core {
     fn grant(&mut self, ep: Ep, region: u64, block: Arc<Block>) -> Answer {
         let Some(endpoint) = self.endpoints.get_mut(ep) else { return Answer::Done(0) };
         let is_served = block.served_from.is_some() || endpoint.leased.len() >= self.max_imports;
-        match if is_served { Ok(None) } else { self.lanes[endpoint.lane].link.grant(ep, &block) } {
+        match if is_served { Ok(None) } else { self.lanes.link(endpoint.lane).grant(ep, &block) } {
             Ok(Some(grant)) => {
                 let lease = self.leases.by_region.entry(region);
                 let lease = lease.or_insert_with(|| Lease { block, grants: HashMap::new() });
@@ -83,7 +83,7 @@ impl Core {
                 if last.is_some()
                     && let Some(endpoint) = self.endpoints.get(ep)
                 {
-                    self.lanes[endpoint.lane].link.end_grant(ep, &self.leases.by_region[&region].block);
+                    self.lanes.link(endpoint.lane).end_grant(ep, &self.leases.by_region[&region].block);
                 }
                 self.leases.end(region, ep);
                 self.update(ep, |endpoint| _ = endpoint.leased.remove(&region));

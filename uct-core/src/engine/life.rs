@@ -1,5 +1,6 @@
 //! The life of an endpoint, from the socket that it is given to its removal.
 
+use super::bond::BONDED;
 use super::endpoint::{Due, Endpoint, Owed, Pauses};
 use super::imports::Known;
 use super::{Core, Typed};
@@ -13,6 +14,9 @@ impl Core {
         let Some(endpoint) = self.endpoints.get_mut(ep).filter(|it| it.setup_failure.is_none()) else {
             return;
         };
+        if let Some(of) = endpoint.rail_of {
+            return self.establish_rail(ep, of);
+        }
         let Some(transport) = endpoint.transport.map(|rank| &self.transports[rank]) else { return };
         tracing::debug!(transport = transport.attributes.transport, ep = ep.index(), "connected");
         (endpoint.is_established, endpoint.is_known) = (true, true);
@@ -20,8 +24,9 @@ impl Core {
         endpoint.attributes =
             device.map(|it| Attributes { device: it.into(), ..transport.attributes.clone() }.into());
         endpoint.max_message = transport.attributes.max_message;
-        endpoint.is_network = self.lanes[endpoint.lane].is_network;
-        endpoint.delivers_on_send = self.lanes[endpoint.lane].link.delivers_on_send();
+        endpoint.message_bound = endpoint.max_message.saturating_add(1);
+        endpoint.is_network = self.lanes.list[transport.lane].is_network;
+        endpoint.delivers_on_send = self.lanes.link(endpoint.lane).delivers_on_send();
         self.tags.greet(endpoint);
         self.switchboard.established(ep);
         if !endpoint.awaits_acceptance {
@@ -84,7 +89,7 @@ impl Core {
         if let Some(endpoint) = self.endpoints.get_mut(ep) {
             (endpoint.transport, endpoint.lane, endpoint.peer_process) =
                 (Some(transport), lane, peer_process);
-            self.lanes[lane].endpoints += 1;
+            self.lanes.list[lane].endpoints += 1;
             self.note_active_lanes();
         }
         lane
@@ -94,16 +99,19 @@ impl Core {
     pub(super) fn unassign(&mut self, drivers: &mut [Typed<dyn Driver>], ep: Ep) {
         let Some(endpoint) = self.endpoints.get_mut(ep) else { return };
         (endpoint.is_established, endpoint.setup_failure) = (false, None);
-        if endpoint.transport.take().is_some() {
-            let lane = endpoint.lane;
-            drivers[lane].detach(self, ep);
-            self.lanes[lane].endpoints -= 1;
-            self.note_active_lanes();
+        match endpoint.transport.take().map(|_| endpoint.lane) {
+            Some(BONDED) => self.dissolve_bond(drivers, ep),
+            Some(lane) => {
+                drivers[lane].detach(self, ep);
+                self.lanes.list[lane].endpoints -= 1;
+                self.note_active_lanes();
+            }
+            None => {}
         }
     }
 
     fn note_active_lanes(&mut self) {
-        let active = || self.lanes.iter().enumerate().filter(|(_, lane)| lane.endpoints > 0);
+        let active = || self.lanes.list.iter().enumerate().filter(|(_, lane)| lane.endpoints > 0);
         self.active_lanes = active().map(|(index, _)| 1 << index).sum();
         self.gathering_lanes =
             active().filter(|(_, lane)| lane.link.gathers()).map(|(index, _)| 1 << index).sum();
@@ -150,9 +158,14 @@ impl Core {
             }
         }
         let error = outcome.err().unwrap_or(Error::Closed);
+        let was_up = self.endpoints.get(ep)?.is_established;
         self.switchboard.forget(ep, error);
         self.unassign(drivers, ep);
         let mut endpoint = self.endpoints.remove(ep)?;
+        if endpoint.is_rail {
+            endpoint.rail_of.inspect(|&of| self.rail_ended(of, was_up, error));
+            return Some(endpoint);
+        }
         endpoint.leased.drain().for_each(|region| self.leases.end(region, ep));
         self.end_stream(ep, outcome);
         self.end_tagged(ep, std::mem::take(&mut endpoint.tags), error);

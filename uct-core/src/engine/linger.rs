@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::bond::BONDED;
 use super::progress::Corked;
 use super::{Engine, Host, Sender};
 use crate::error::warn_aloud;
@@ -70,7 +71,7 @@ impl Engine {
             laggards.push(Laggard { ep, is_in_this_process, owes_goodbye, undelivered: 0, last_moved: now });
             if endpoint.is_established && endpoint.outcome.is_none() {
                 endpoint.pauses = Default::default();
-                self.drivers[endpoint.lane].resume(&mut self.core, ep);
+                self.drivers.get_mut(endpoint.lane).into_iter().for_each(|it| it.resume(&mut self.core, ep));
             }
         }
         laggards
@@ -82,9 +83,13 @@ impl Engine {
         let (lane, is_up) = (endpoint.lane, endpoint.outcome.is_none());
         let unsent = if is_up { core.flush_transfer_records(ep) } else { 0 };
         if unsent == 0 && std::mem::take(&mut laggard.owes_goodbye) {
-            core.lanes[lane].link.say_goodbye(ep);
+            core.lanes.link(lane).say_goodbye(ep);
         }
-        if is_up { unsent + self.drivers[lane].undelivered(core, ep) } else { 0 }
+        match lane {
+            _ if !is_up => 0,
+            BONDED => core.undelivered_by_bond(&mut self.drivers, ep).map_or(0, |left| unsent + left),
+            _ => unsent + self.drivers[lane].undelivered(core, ep),
+        }
     }
 
     /// Ends the endpoint if not.

@@ -1,12 +1,14 @@
 //! The contract, built once over every lane.
 
 mod access;
+pub(crate) mod bond;
 mod bulk;
 pub(crate) mod deferred;
 pub(crate) mod endpoint;
 mod import_cache;
 mod imports;
 pub(crate) mod in_link;
+mod lanes;
 mod last_mapped;
 mod leases;
 mod leftovers;
@@ -31,11 +33,12 @@ use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use arrayvec::ArrayVec;
+pub(crate) use lanes::{Lane, Lanes};
 pub(crate) use progress::Handler;
 pub use progress::Host;
 pub use sender::Sender;
 pub use state::Core;
-pub(crate) use state::{Lane, OpenTransport};
+pub(crate) use state::OpenTransport;
 pub use typed::InlineLane;
 pub(crate) use typed::Typed;
 
@@ -50,7 +53,7 @@ use crate::{Iface, Result, Settings, Tx};
 pub struct Engine {
     pub(crate) core: Core,
     /// In the order of the core's lanes.
-    pub(crate) drivers: ArrayVec<Typed<dyn Driver>, { state::MAX_LANES }>,
+    pub(crate) drivers: ArrayVec<Typed<dyn Driver>, { lanes::MAX_LANES }>,
     keeper: Keeper,
     /// Kept between looks at the sockets, which then allocate nothing.
     notices: Vec<Notice>,

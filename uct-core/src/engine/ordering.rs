@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use super::endpoint::{Endpoint, Gate, Op, Waiter};
 use super::in_link::Sequel;
-use super::{Core, Lane};
+use super::{Core, Lanes};
 use crate::{Completion, Ep, Error, Result, Status, Token};
 
 /// A flush of the whole iface that still waits for some endpoints.
@@ -20,8 +20,8 @@ impl Endpoint {
     }
 
     /// Has the link confirm what it has written, so that this counts as an operation under way.
-    fn settle(&mut self, ep: Ep, lanes: &mut [Lane]) {
-        if self.is_established && lanes[self.lane].link.settle(ep) {
+    fn settle(&mut self, ep: Ep, lanes: &mut Lanes) {
+        if self.is_established && lanes.link(self.lane).settle(ep) {
             self.in_link.note_started();
         }
     }

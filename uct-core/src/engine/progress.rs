@@ -11,7 +11,7 @@ use ucs::racy::Racy;
 use super::wait::deadline_after;
 use super::{Core, Engine, InlineLane, Sender, Typed, wire};
 use crate::payload::Keeper;
-use crate::switchboard::Notice;
+use crate::switchboard::{Bonding, Notice};
 use crate::transport::{Driver, Signal};
 use crate::{Completion, Ep, Error, Event, Message, Result};
 
@@ -74,6 +74,7 @@ impl Engine {
     }
 
     pub(super) fn arm_lanes(&mut self) -> bool {
+        self.core.arm_bonds();
         let is_idle = self.drivers.iter_mut().all(|driver| driver.arm(&mut self.core));
         self.core.switchboard.arm(is_idle);
         is_idle
@@ -105,16 +106,23 @@ impl Core {
         let work = self.switchboard.poll(&mut self.endpoints, notices);
         for notice in notices.drain(..) {
             match notice {
-                Notice::Opened { ep, socket, cipher, transport, peer_process } => {
+                Notice::Opened { ep, socket, cipher, transport, peer_process, bonding } => {
                     // The peer may have given up on an earlier set-up.
                     self.unassign(drivers, ep);
+                    let ep = match bonding {
+                        Some(Bonding::Founds(terms)) => self.found_bond(ep, transport, peer_process, terms),
+                        Some(Bonding::Joins { key, id }) if !self.join_bond(drivers, ep, key, id) => continue,
+                        _ if self.endpoints.get(ep).is_none() => continue,
+                        _ => ep,
+                    };
                     let lane = self.assign(ep, transport, peer_process);
                     let transport = self.transports[transport].attributes.transport;
                     drivers[lane].signal(self, Signal::Opened { ep, socket, cipher, transport });
                 }
                 Notice::Socket(ep, signal) => {
-                    if let Some(endpoint) = self.endpoints.get(ep).filter(|it| it.transport.is_some()) {
-                        drivers[endpoint.lane].signal(self, signal);
+                    let endpoint = self.endpoints.get(ep).filter(|it| it.transport.is_some());
+                    if let Some(driver) = endpoint.and_then(|endpoint| drivers.get_mut(endpoint.lane)) {
+                        driver.signal(self, signal);
                     }
                 }
                 Notice::Device => {
@@ -126,6 +134,7 @@ impl Core {
         let now = Instant::now();
         self.switchboard.pace.note_look_ended(now);
         drivers.iter_mut().for_each(|driver| driver.tick(self, now));
+        self.tend_bonds(now);
         work
     }
 }
@@ -138,7 +147,7 @@ impl Host<'_> {
     pub fn deliver(&mut self, ep: Ep, kind: u16, record: Racy<'_>) -> bool {
         let has_time = self.core.switchboard.pace.count_record();
         match u8::try_from(kind) {
-            Ok(id) if self.core.endpoints.get(ep).is_some_and(|it| record.len() <= it.max_message) => {
+            Ok(id) if self.core.endpoints.get(ep).is_some_and(|it| record.len() < it.message_bound) => {
                 self.emit(Event::Message(Message { ep, id, payload: self.keeper.payload(record) }));
             }
             _ if kind == wire::EAGER || kind == wire::LABELLED => {
@@ -162,7 +171,7 @@ impl Host<'_> {
             };
             // With one lane there is nothing to weigh.
             if lanes > 1 {
-                self.core.switchboard.pace.count_work(self.core.lanes[0].is_network, done);
+                self.core.switchboard.pace.count_work(self.core.lanes.list[0].is_network, done);
             }
             work += done;
         }
@@ -175,7 +184,7 @@ impl Host<'_> {
         while let Some(lane) = lanes.checked_ilog2() {
             lanes ^= 1 << lane;
             let done = drivers[lane as usize].poll(self);
-            self.core.switchboard.pace.count_work(self.core.lanes[lane as usize + 1].is_network, done);
+            self.core.switchboard.pace.count_work(self.core.lanes.list[lane as usize + 1].is_network, done);
             work += done;
         }
         work
@@ -229,7 +238,7 @@ impl<'a> Corked<'a> {
     fn set(&mut self, is_corked: bool) {
         let mut lanes = self.lanes;
         while lanes != 0 {
-            self.core.lanes[lanes.trailing_zeros() as usize].link.set_corked(is_corked);
+            self.core.lanes.list[lanes.trailing_zeros() as usize].link.set_corked(is_corked);
             lanes &= lanes - 1;
         }
     }

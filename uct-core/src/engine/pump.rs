@@ -32,7 +32,7 @@ impl Core {
             if !endpoint.has_unsent() {
                 break;
             }
-            endpoint.send_round(ep, &mut *self.lanes[endpoint.lane].link)?;
+            endpoint.send_round(ep, self.lanes.link(endpoint.lane))?;
         }
         Ok(())
     }

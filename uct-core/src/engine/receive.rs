@@ -18,6 +18,10 @@ impl Host<'_> {
     /// Returns whether to go on with the next record.
     #[inline(never)]
     pub(super) fn control(&mut self, ep: Ep, kind: u16, record: Racy<'_>) -> bool {
+        if let Some(of) = self.core.endpoints.get(ep).and_then(|endpoint| endpoint.rail_of) {
+            self.receive_on_rail(of, kind, record);
+            return true;
+        }
         if self.core.is_leaving {
             return true;
         }

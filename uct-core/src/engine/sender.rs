@@ -81,9 +81,9 @@ impl Core {
             && bytes.len() <= endpoint.max_message
             && !endpoint.gate.intersects(Gate::QUEUE)
             && self.process.is_current()
-            && match super::Lane::inline::<L>(&mut self.lanes, endpoint.lane) {
+            && match self.lanes.inline::<L>(endpoint.lane) {
                 Some(link) => crate::transport::Link::try_send(link, ep, id.into(), bytes.into()),
-                None => self.lanes[endpoint.lane].link.try_send(ep, id.into(), bytes.into()),
+                None => self.lanes.link(endpoint.lane).try_send(ep, id.into(), bytes.into()),
             }
         {
             endpoint.unsynced |= !endpoint.delivers_on_send;
@@ -139,7 +139,7 @@ impl Core {
         let endpoint = self.endpoints.get_mut(ep).ok_or(Error::StaleEp)?;
         endpoint.check_len(max_len)?;
         endpoint.pass(Gate::QUEUE)?;
-        let link = &mut self.lanes[endpoint.lane].link;
+        let link = self.lanes.link(endpoint.lane);
         let sent = match header {
             [] => link.send(ep, kind, max_len, fill),
             _ => link.send(ep, kind, wire::len(header) + max_len, &mut |room| {

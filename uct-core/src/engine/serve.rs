@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::bond::BONDED;
 use super::endpoint::{Due, Waiter};
 use super::{Core, Host, Typed};
 use crate::transport::Driver;
@@ -43,7 +44,10 @@ impl Host<'_> {
         if self.core.take_due(ep, Due::RESUME)
             && let Some(endpoint) = self.core.endpoints.get(ep)
         {
-            drivers[endpoint.lane].resume(self.core, ep);
+            match endpoint.lane {
+                BONDED => self.resume_bond(ep),
+                lane => drivers[lane].resume(self.core, ep),
+            }
         }
         while let Some(completion) = self.core.next_sequel(ep) {
             self.complete(completion);
@@ -96,7 +100,7 @@ impl Core {
                 self.switchboard.wake_at(time);
             }
             if endpoint.stalled {
-                self.lanes[endpoint.lane].link.wake_on_room(ep);
+                self.lanes.link(endpoint.lane).wake_on_room(ep);
             }
             !self.has_work(ep)
         })
@@ -105,7 +109,7 @@ impl Core {
     /// Notices new room, and says whether `ep` is due.
     fn has_work(&mut self, ep: Ep) -> bool {
         let Some(endpoint) = self.endpoints.get_mut(ep) else { return false };
-        if endpoint.stalled && self.lanes[endpoint.lane].link.has_room(ep) {
+        if endpoint.stalled && self.lanes.link(endpoint.lane).has_room(ep) {
             endpoint.stalled = false;
             endpoint.unblock();
         }

@@ -3,16 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrayvec::ArrayVec;
 use slab::Slab;
 use ucs::os::Process;
 
+use super::Lanes;
 use super::deferred::Deferred;
 use super::endpoint::{Endpoint, Endpoints};
 use super::last_mapped::Imports;
 use super::leases::Leases;
 use super::ordering::FlushAll;
-use super::{InlineLane, Typed, wire};
 use crate::listener::Listener;
 use crate::memory::RegionCache;
 use crate::request::Requests;
@@ -22,16 +21,13 @@ use crate::tag::Tags;
 use crate::transport::{Link, PrivateDomain, Switchboard};
 use crate::{Attributes, Domain, Ep, Error, Features, Result, Settings};
 
-pub(super) const MAX_LANES: usize = 16;
-
 /// An [`Engine`](super::Engine) without its drivers, as those see it. Calls with a stale [`Ep`] do nothing.
 pub struct Core {
     /// The sockets, and the one fd.
     pub switchboard: Switchboard,
     pub(crate) process: Process,
     pub(crate) endpoints: Endpoints,
-    /// In place, which spares every send a load.
-    pub(crate) lanes: ArrayVec<Lane, MAX_LANES>,
+    pub(crate) lanes: Lanes,
     /// A bit for each lane that has endpoints, and for each of those that gathers sends.
     pub(super) active_lanes: u64,
     pub(crate) gathering_lanes: u64,
@@ -60,28 +56,10 @@ pub struct Core {
     pub(crate) domain: Arc<dyn Domain>,
 }
 
-pub(crate) struct Lane {
-    pub(crate) link: Typed<dyn Link>,
-    pub(crate) is_network: bool,
-    pub(super) endpoints: usize,
-}
-
 pub(crate) struct OpenTransport {
     pub(crate) attributes: Attributes,
     pub(crate) domain: Arc<dyn Domain>,
     pub(crate) lane: usize,
-}
-
-impl Lane {
-    pub(crate) fn new(link: impl Link) -> Self {
-        Self { link: Typed::link(link), is_network: false, endpoints: 0 }
-    }
-
-    /// The link of `lane`, if that is the first and is `L`. Its address then does not wait for the endpoint to be loaded.
-    #[inline(always)]
-    pub(crate) fn inline<L: InlineLane>(lanes: &mut [Self], lane: usize) -> Option<&mut L::Link> {
-        lanes.first_mut()?.link.get().filter(|_| lane == 0)
-    }
 }
 
 impl Core {
@@ -92,7 +70,7 @@ impl Core {
             switchboard,
             process: Process::current(),
             endpoints: Endpoints::new(settings),
-            lanes: ArrayVec::new(),
+            lanes: Lanes::default(),
             active_lanes: 0,
             gathering_lanes: 0,
             transports: Vec::new(),
@@ -131,16 +109,14 @@ impl Core {
     /// The same.
     #[inline]
     pub fn link_and_switchboard<L: Link>(&mut self) -> (&mut L, &mut Switchboard) {
-        let link = self.lanes.iter_mut().find_map(|lane| lane.link.get()).expect("the iface has that lane");
+        let link = self.lanes.of_type().expect("the iface has that lane");
         (link, &mut self.switchboard)
     }
 
     /// Whether a record of this `kind` may be [delivered](super::Host::deliver) now.
     #[inline(always)]
     pub fn accepts(&self, ep: Ep, kind: u16) -> bool {
-        self.endpoints
-            .get(ep)
-            .is_some_and(|it| it.pauses.is_empty() || (kind >= wire::CONTROL && it.outcome.is_none()))
+        self.endpoints.get(ep).is_some_and(|endpoint| endpoint.accepts(kind))
     }
 
     /// Whether an answer to a record is likely to follow within a few dozen instructions. It is not behind a binding, whose
@@ -154,7 +130,7 @@ impl Core {
     #[inline(always)]
     pub(crate) fn link_of(&mut self, ep: Ep) -> Option<&mut dyn Link> {
         let endpoint = self.endpoints.get(ep).filter(|endpoint| endpoint.is_established)?;
-        Some(&mut *self.lanes[endpoint.lane].link)
+        Some(self.lanes.link(endpoint.lane))
     }
 
     #[inline(always)]
@@ -191,7 +167,7 @@ impl Core {
         self.endpoints.update(ep, |endpoint| {
             change(endpoint);
             if endpoint.has_closed() {
-                if self.lanes[endpoint.lane].link.is_drained(ep) {
+                if self.lanes.link(endpoint.lane).is_drained(ep) {
                     endpoint.end(Ok(()));
                 } else {
                     endpoint.stalled = true;

@@ -70,6 +70,16 @@ pub(crate) const STREAM_END: u16 = 281;
 /// The number of those that have been read since the last such record.
 pub(crate) const STREAM_CREDIT: u16 = 282;
 
+/// On a rail: the number of one of its bond's records times 2^16 plus its kind, and how many of the peer's have been delivered; that
+/// record.
+pub(crate) const RAIL_RECORD: u16 = 283;
+/// On a rail: a serial number, how many records have been delivered, and four words on each rail.
+pub(crate) const RAIL_REPORT: u16 = 284;
+/// The last record of a bond whose iface was dropped with nothing missing.
+pub(crate) const GOODBYE: u16 = 285;
+
+pub(crate) const NOT_FOR_RAILS: Error = Error::Protocol("it sent a record on a rail without its number");
+
 /// The bytes that `words` take.
 pub(crate) const fn len(words: &[u64]) -> usize {
     size_of_val(words)

@@ -28,7 +28,29 @@ struct Health {
     unanswered_probes: u8,
     /// The present pause between retransmissions, if any data is unacknowledged.
     backoff: Option<Duration>,
+    retransmissions: u8,
     has_ended: bool,
+}
+
+impl Health {
+    fn of(socket: BorrowedFd<'_>) -> Option<Self> {
+        tcp_options::info(socket).ok().map(|info| Self {
+            silence: Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into()),
+            unanswered_probes: info.tcpi_probes,
+            backoff: (info.tcpi_unacked > 0).then(|| Duration::from_micros(info.tcpi_rto.into())),
+            retransmissions: info.tcpi_retransmits,
+            has_ended: info.tcpi_state == TCP_CLOSE,
+        })
+    }
+}
+
+/// See [`Network::is_silent`](super::Network::is_silent). A kernel that is short of memory drops data but answers, so its silence never
+/// outlasts the backoff.
+pub(super) fn is_silent(socket: BorrowedFd<'_>) -> bool {
+    Health::of(socket).is_some_and(|health| {
+        let is_overdue = health.backoff.is_some_and(|backoff| health.silence > backoff + backoff / 4);
+        health.unanswered_probes >= 2 || (health.retransmissions >= 2 && is_overdue)
+    })
 }
 
 impl Keepalive {
@@ -61,14 +83,7 @@ impl Keepalive {
     }
 
     pub(crate) fn is_lost(self, socket: BorrowedFd<'_>) -> bool {
-        tcp_options::info(socket).is_ok_and(|info| {
-            self.condemns(Health {
-                silence: Duration::from_millis(info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv).into()),
-                unanswered_probes: info.tcpi_probes,
-                backoff: (info.tcpi_unacked > 0).then(|| Duration::from_micros(info.tcpi_rto.into())),
-                has_ended: info.tcpi_state == TCP_CLOSE,
-            })
-        })
+        Health::of(socket).is_some_and(|health| self.condemns(health))
     }
 
     /// Silence alone proves nothing: after a long backoff, the peer may not have been asked.

@@ -114,6 +114,16 @@ impl Network {
         self.viewpoint.routes(peer)
     }
 
+    pub(crate) fn links_to(&self, peer: &Location) -> Vec<SocketAddr> {
+        self.viewpoint.links(peer)
+    }
+
+    /// Whether the peer's kernel has left several packets in a row unacknowledged. That takes about a second, and so is reason only to
+    /// prefer another link.
+    pub(crate) fn is_silent(socket: impl AsFd) -> bool {
+        keepalive::is_silent(socket.as_fd())
+    }
+
     /// Has a connected socket send at once, and probe its peer while idle.
     ///
     /// # Errors

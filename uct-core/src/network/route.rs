@@ -41,6 +41,24 @@ impl Viewpoint {
         candidates.iter().take(MAX_ROUTES).map(|candidate| SocketAddr::new(candidate.ip, peer.port)).collect()
     }
 
+    /// An address of `peer` for each chosen interface that is on a subnet with it, best first.
+    pub(super) fn links(&self, peer: &Location) -> Vec<SocketAddr> {
+        let (mut links, mut used) = (self.routes(peer), Vec::new());
+        links.retain(|link| {
+            let is_bridge = peer.candidates.iter().any(|it| it.ip == link.ip() && it.on_container_bridge);
+            let ours = self.interface_to(link.ip()).filter(|ours| !is_bridge && !ours.is_container_bridge());
+            let name =
+                ours.map(|ours| &ours.name).filter(|name| peer.stack != self.stack && !used.contains(name));
+            name.map(|name| used.push(name)).is_some()
+        });
+        links
+    }
+
+    /// Of several on one subnet, the kernel takes the first.
+    pub(super) fn interface_to(&self, ip: IpAddr) -> Option<&Interface> {
+        self.chosen.iter().find(|ours| ours.is_neighbour_of(ip))
+    }
+
     pub(super) fn all(&self) -> impl Iterator<Item = &Interface> {
         self.chosen.iter().chain(&self.unused)
     }
@@ -150,6 +168,20 @@ mod tests {
             Viewpoint { stack: HERE, chosen, unused: Vec::new() }.routes(&peer)[0].ip(),
             at("10.1.0.2").ip
         );
+    }
+
+    #[test]
+    fn a_link_is_an_interface_on_a_subnet_with_the_peer() {
+        let chosen =
+            ["eth0 10.0.0.1/24 fd00::1/64", "eth1 10.1.0.1/24", "eth2 10.1.0.3/24", "docker0 172.17.0.1/16"];
+        let viewpoint =
+            Viewpoint { stack: HERE, chosen: chosen.map(Interface::described).into(), unused: Vec::new() };
+        let ips = ["10.0.0.2", "fd00::2", "10.1.0.2", "10.1.0.4", "172.17.0.2", "192.0.2.2"];
+        let candidates =
+            Vec::from(ips.map(|ip| Candidate { ip: ip.parse().unwrap(), on_container_bridge: false }));
+        let links = |stack| viewpoint.links(&Location { stack, port: 1, candidates: candidates.clone() });
+        assert_eq!(links(CONTAINER), ["10.0.0.2:1", "10.1.0.2:1"].map(|link| link.parse().unwrap()));
+        assert_eq!(links(HERE), []);
     }
 
     #[test]

@@ -20,6 +20,13 @@ impl Network {
         }
     }
 
+    /// Whether a call to `ip` would leave by the interface of a connected socket.
+    pub(crate) fn shares_link(&self, socket: impl AsFd, ip: IpAddr) -> bool {
+        self.viewpoint
+            .interface_to(ip)
+            .is_some_and(|interface| self.device_of(socket) == Some(&interface.name))
+    }
+
     /// The name of the interface that has the address of a connected socket.
     pub(crate) fn device_of(&self, socket: impl AsFd) -> Option<&str> {
         let ours = SocketAddr::try_from(getsockname(socket).ok()?).ok()?.ip().to_canonical();

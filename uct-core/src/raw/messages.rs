@@ -133,7 +133,7 @@ impl Core {
             && entry.failure.is_none()
             && !until.is_on_send(endpoint)
             && (matches!(until, Until::Delivered | Until::Seen)
-                || self.lanes[endpoint.lane].link.holds_back(ep))
+                || self.lanes.link(endpoint.lane).holds_back(ep))
         {
             (entry.kind, entry.stage) = (Kind::Flush, Stage::Pending);
             return self.update(ep, |endpoint| endpoint.sync(Waiter::Flush(Requests::token(index))));

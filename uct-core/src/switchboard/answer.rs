@@ -165,14 +165,15 @@ impl Switchboard {
         match room.and_then(|()| self.judge(endpoints, &hello, proof, extent)) {
             Ok((ep, transport)) => {
                 let Caller { socket, exchange, .. } = self.callers.remove(index);
-                let welcome = self
+                let mut welcome = self
                     .greeting(Verdict::Welcome as u64)
                     .with_transports([self.transports[transport].0].into_iter());
+                let bonding = self.answer_proposal(&hello, transport, &mut welcome);
                 let cipher = exchange.cipher_after(&exchange.answer(socket.as_fd(), welcome));
                 self.mute(ep);
                 // A lane that heard of the end of its old socket would mute the new one.
                 notices.retain(|notice| !matches!(notice, Notice::Socket(of, _) if *of == ep));
-                notices.push(self.open(ep, (socket, cipher), transport, (&hello, proof), false));
+                notices.push(self.open(ep, (socket, cipher), transport, (&hello, proof), false, bonding));
                 if let Some(ep) = expected_by {
                     self.stop_expecting(endpoints, ep, HUNG_UP);
                 }
@@ -208,6 +209,12 @@ impl Switchboard {
             |name: &[u8]| self.transports.iter().position(|it| it.0.as_bytes() == name && it.1 == extent);
         let transport = hello.transports().find_map(rank_of).ok_or(Verdict::NoTransport)?;
         let (peer, invitation) = (hello.iface.get(), hello.invitation.get());
+        if hello.rail != 0 {
+            if !self.carries_rails(transport) {
+                return Err(Verdict::NoTransport);
+            }
+            return Ok((self.add_line(endpoints.admit_rail(), peer).ep, transport));
+        }
         let is_connecting =
             |ep: &Ep| endpoints.get(*ep).is_some_and(|it| !it.is_established && it.check_open().is_ok());
         let waiting = match invitation {
@@ -252,8 +259,8 @@ impl Switchboard {
         let Some(line) = self.peers.get(&peer).and_then(|ep| self.lines[ep.index()].as_ref()) else {
             return Ok(None);
         };
-        match &line.connection {
-            Some(connection) if hello.calls <= connection.abandoned_calls => Err(Verdict::Crossed),
+        match line.abandoned_calls {
+            Some(abandoned) if hello.calls <= abandoned => Err(Verdict::Crossed),
             _ => Ok(Some(line.ep)),
         }
     }

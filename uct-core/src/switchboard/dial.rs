@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::net::{SocketAddrAny, connect, getpeername, sockopt};
 use ucs::os::PrivateFd;
 
+use super::bonding::Proposal;
 use super::exchange::Asking;
 use super::greeting::{Greeting, MAGIC, Unheard, VERSION, Verdict};
 use super::routes::{Route, Target, ranks};
@@ -50,6 +51,7 @@ pub(super) struct Dial {
     answer: Option<Asking>,
     /// The peer is in another network namespace, also if a forwarder on loopback leads to it.
     pub(super) is_elsewhere: bool,
+    pub(super) proposal: Proposal,
     /// When the socket began to connect.
     since: Instant,
     /// The IP addresses that have failed.
@@ -87,6 +89,7 @@ impl Dial {
             socket: None,
             answer: None,
             is_elsewhere: false,
+            proposal: Proposal::None,
             since: Instant::now(),
             tried: Vec::new(),
             earliest_failure,
@@ -217,7 +220,7 @@ impl Switchboard {
     ) {
         tracing::debug!(transport = transport.map(|rank| self.transports[rank].0), ep = ep.index(), %error, "set-up failed");
         let Some(line) = self.line(ep) else { return };
-        line.connection = None;
+        (line.connection, line.abandoned_calls) = (None, None);
         line.strike(transport.map_or(u64::MAX, |rank| 1 << rank), &Reason::Failed(error));
         match &mut line.dial {
             Some(dial) => {
@@ -257,8 +260,9 @@ impl Switchboard {
         self.calls_made += 1;
         let mut hello = self.greeting(0);
         hello.invitation = self.lines[index].as_ref().map_or(0, |line| line.invitation).into();
-        let Some(Dial { peer, routes, socket: Some(socket), answer, deadline, is_elsewhere, .. }) =
-            dial_at(&mut self.lines, index)
+        let Some(Dial {
+            peer, routes, socket: Some(socket), answer, deadline, is_elsewhere, proposal, ..
+        }) = dial_at(&mut self.lines, index)
         else {
             return Step::Waiting;
         };
@@ -268,6 +272,7 @@ impl Switchboard {
             names.reverse();
         }
         hello.secret = peer.secret;
+        proposal.make(&mut hello, socket, self.network.as_ref());
         let (hello, need) =
             (hello.with_transports(names.into_iter()), self.encrypt.need_towards(&*socket, *is_elsewhere));
         *answer = Some(Asking::start(socket.as_fd(), hello, *peer, &self.keys, need));
@@ -321,10 +326,11 @@ impl Switchboard {
                 let exchange = dial.answer.take().map(|asking| asking.exchange);
                 let (cipher, proof) = exchange.map_or((None, None), |it| (it.cipher_after(answer), it.proof));
                 dial.deadline = None;
+                let bonding = dial.proposal.outcome(dial.peer, answer);
                 line.strike(lacked, &Reason::PeerLacksIt);
-                return Ok(
-                    socket.map(|socket| self.open(ep, (socket, cipher), transport, (answer, proof), true))
-                );
+                return Ok(socket.map(|socket| {
+                    self.open(ep, (socket, cipher), transport, (answer, proof), true, bonding)
+                }));
             }
             Some(Verdict::Crossed) => Step::CallAgain,
             Some(Verdict::NotInvited) => dial.call_again_within(self.timeout),

@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
 pub(super) const MAGIC: [u8; 6] = *b"UCTSWB";
 /// Covers the greeting and the engine's records.
-pub(super) const VERSION: u16 = 4;
+pub(super) const VERSION: u16 = 5;
 /// No version has a shorter greeting.
 const SHORTEST: usize = 56;
 /// The room for the names of transports, each with a space behind it.
@@ -40,6 +40,12 @@ pub(super) struct Greeting {
     pub(super) extensions: U64,
     /// Those that the caller offers, best first, and in the answer the one that is chosen.
     pub(super) transports: [u8; MAX_NAMES],
+    /// The token of a bond, or zero. The answer repeats it to agree to a new one.
+    pub(super) bond: U64,
+    /// For a new bond, how many rails it is to have.
+    pub(super) rails: U64,
+    /// For a call that adds to a bond, which rail it is.
+    pub(super) rail: U64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]

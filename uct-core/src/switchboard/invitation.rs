@@ -91,8 +91,7 @@ impl Switchboard {
     /// Notes that the client of `ep` can no longer call on its socket to the listener, for this reason.
     pub(super) fn stop_expecting(&mut self, endpoints: &mut Endpoints, ep: Ep, why: Error) {
         let Some(line) = self.line(ep) else { return };
-        line.is_expected = false;
-        if line.connection.is_none() {
+        if std::mem::take(&mut line.is_expected) && line.connection.is_none() {
             endpoints.update(ep, |endpoint| endpoint.end(Err(why)));
         }
     }

@@ -11,7 +11,7 @@ use ucs::os::PrivateFd;
 use super::dial::Dial;
 use super::greeting::Greeting;
 use super::source::Source;
-use super::{CallState, Extent, Notice, Switchboard};
+use super::{Bonding, CallState, Extent, Notice, Switchboard};
 use crate::encryption::{Cipher, Proof};
 use crate::{Ep, Error, PeerId, Reason};
 
@@ -30,6 +30,8 @@ pub(super) struct Line {
     pub(super) passed_over: Vec<(usize, Reason)>,
     /// The connection is one that this side made.
     pub(super) has_called: bool,
+    /// The peer's calls up to this number are ones that it gave up for that connection.
+    pub(super) abandoned_calls: Option<u64>,
     /// What the peer has shown of itself, if the handshake was encrypted.
     pub(super) proof: Option<Proof>,
 }
@@ -38,8 +40,6 @@ pub(super) struct Connection {
     socket: Arc<PrivateFd>,
     wanted: EventFlags,
     process: Option<PrivateFd>,
-    /// The peer's calls up to this number are ones that it gave up for this connection.
-    pub(super) abandoned_calls: u64,
 }
 
 impl Switchboard {
@@ -61,6 +61,7 @@ impl Switchboard {
             call: Weak::new(),
             passed_over: Vec::new(),
             has_called: false,
+            abandoned_calls: None,
             proof: None,
         })
     }
@@ -73,6 +74,7 @@ impl Switchboard {
         transport: usize,
         (heard, proof): (&Greeting, Option<Proof>),
         has_called: bool,
+        bonding: Option<Bonding>,
     ) -> Notice {
         self.watch.change(&socket, Source::Socket(ep.index()), EventFlags::IN);
         let process = match (self.transports[transport].1, &self.network) {
@@ -85,13 +87,23 @@ impl Switchboard {
                 .filter(|pidfd| self.watch.add(pidfd, Source::Process(ep.index()), EventFlags::IN).is_ok()),
         };
         if let Some(line) = self.line(ep) {
-            let abandoned_calls = if has_called { heard.calls.get() } else { 0 };
-            line.connection =
-                Some(Connection { socket: socket.clone(), wanted: EventFlags::IN, process, abandoned_calls });
+            line.abandoned_calls = Some(if has_called { heard.calls.get() } else { 0 });
+            line.connection = Some(Connection { socket: socket.clone(), wanted: EventFlags::IN, process });
             (line.peer, line.has_called, line.proof) = (heard.iface.get(), has_called, proof);
         }
         self.hurry();
-        Notice::Opened { ep, socket, cipher, transport, peer_process: heard.process.get() }
+        Notice::Opened { ep, socket, cipher, transport, peer_process: heard.process.get(), bonding }
+    }
+
+    /// Moves the connection of a new bond to its first rail.
+    pub(crate) fn hand_over(&mut self, bond: Ep, rail: Ep) {
+        let Some(line) = self.line(bond) else { return };
+        let (peer, connection) = (line.peer, line.connection.take());
+        (line.dial, line.is_expected) = (None, false);
+        if let Some(Connection { socket, wanted, .. }) = &connection {
+            self.watch.change(socket, Source::Socket(rail.index()), *wanted);
+        }
+        self.add_line(rail, peer).connection = connection;
     }
 
     pub(crate) fn established(&mut self, ep: Ep) {
@@ -162,7 +174,7 @@ impl Switchboard {
         network.device_of(self.socket_of(ep)?).filter(|&own| own != device)
     }
 
-    fn socket_of(&self, ep: Ep) -> Option<&PrivateFd> {
+    pub(super) fn socket_of(&self, ep: Ep) -> Option<&PrivateFd> {
         Some(&self.lines.get(ep.index())?.as_ref()?.connection.as_ref()?.socket)
     }
 

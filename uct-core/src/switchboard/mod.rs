@@ -5,6 +5,7 @@
 
 pub(crate) mod address;
 mod answer;
+mod bonding;
 mod dial;
 mod exchange;
 mod greeting;
@@ -27,6 +28,7 @@ use std::time::{Duration, Instant};
 use address::Address;
 use answer::Caller;
 pub(crate) use answer::{HANDSHAKE_TIME, SHORT_REST};
+pub(crate) use bonding::{BondTerms, Bonding};
 use greeting::{Greeting, MAX_NAMES};
 pub(crate) use invitation::CallState;
 use line::Line;
@@ -42,7 +44,7 @@ use watch::Watch;
 use crate::encryption::{Cipher, Encrypt, Identity, Keys};
 use crate::engine::endpoint::Endpoints;
 use crate::network::{Location, Network};
-use crate::settings::{CONNECT_TIMEOUT, ENCRYPT};
+use crate::settings::{CONNECT_TIMEOUT, ENCRYPT, MAX_RAILS};
 use crate::{Attributes, Ep, Features, Result, Settings, SetupError};
 
 /// What has happened to a socket, for a [`Driver`](crate::transport::Driver) to act on.
@@ -71,7 +73,14 @@ pub enum Signal {
 
 /// What a look at the sockets has found for the lanes.
 pub(crate) enum Notice {
-    Opened { ep: Ep, socket: Arc<PrivateFd>, cipher: Option<Cipher>, transport: usize, peer_process: u64 },
+    Opened {
+        ep: Ep,
+        socket: Arc<PrivateFd>,
+        cipher: Option<Cipher>,
+        transport: usize,
+        peer_process: u64,
+        bonding: Option<Bonding>,
+    },
     Socket(Ep, Signal),
     Device,
 }
@@ -97,6 +106,9 @@ pub struct Switchboard {
     timeout: Duration,
     /// By rank.
     transports: Vec<(&'static str, Extent)>,
+    /// A bit for each of those that carries rails.
+    rail_transports: u64,
+    max_rails: usize,
     unix: Option<UnixSockets>,
     network: Option<Network>,
     listeners: Vec<(PrivateFd, Extent)>,
@@ -131,6 +143,8 @@ impl Switchboard {
             address: Vec::new(),
             timeout: settings.get(&CONNECT_TIMEOUT),
             transports: Vec::new(),
+            rail_transports: 0,
+            max_rails: settings.get(&MAX_RAILS).0,
             unix: None,
             network: None,
             listeners: Vec::new(),

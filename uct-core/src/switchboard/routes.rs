@@ -7,6 +7,7 @@ use rustix::net::SocketAddrAny;
 use ucs::os::PrivateFd;
 
 use super::address::Address;
+use super::bonding::Proposal;
 use super::dial::Dial;
 use super::{Extent, Switchboard};
 use crate::engine::endpoint::Endpoints;
@@ -120,13 +121,17 @@ impl Switchboard {
 
         let offered = routes.iter().fold(0, |all, route| all | route.transports);
         let unrouted = if is_on_network { on_network & !offered } else { 0 };
+        let links = self.network.iter().flat_map(|network| network.links_to(&address.location));
+        let proposal = Proposal::over(links.take(self.max_rails).collect());
         let Some(line) = self.line(ep) else { return };
         let reason = |rank: usize| {
             if unrouted >> rank & 1 == 1 { Reason::Failed(NO_ROUTE) } else { Reason::PeerLacksIt }
         };
         line.passed_over.extend(ranks((on_host | on_network) & !offered).map(|rank| (rank, reason(rank))));
-        let dial = Dial::new(address.identity, routes, (unrouted != 0).then_some(NO_ROUTE), earliest_failure);
-        line.dial.insert(dial.into()).is_elsewhere = is_elsewhere;
+        let mut dial =
+            Dial::new(address.identity, routes, (unrouted != 0).then_some(NO_ROUTE), earliest_failure);
+        (dial.is_elsewhere, dial.proposal) = (is_elsewhere, proposal);
+        line.dial = Some(dial.into());
         self.dial(endpoints, ep.index());
     }
 }

@@ -130,7 +130,7 @@ fn it_calls_and_reads_answers_as_in_its_fixtures() {
 
 #[test]
 fn another_version_is_refused_in_both_roles() {
-    for version in [1, 3, 5] {
+    for version in [1, 4, 6] {
         let [mut call, mut welcome] = [GREETING.get("call"), welcome()];
         (call[VERSION_AT], welcome[VERSION_AT]) = (version, version);
         assert_eq!(answer_to(&call), refusal(Verdict::WrongVersion));

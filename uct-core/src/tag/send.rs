@@ -5,7 +5,7 @@ use ucs::racy::Racy;
 use super::budget::{OFFER_COST, eager_cost};
 use super::{Envelope, Header, Label};
 use crate::engine::endpoint::{Endpoint, Gate};
-use crate::engine::{Lane, wire};
+use crate::engine::wire;
 use crate::request::{Index, Kind, Stage};
 use crate::transport::{Core, InlineLane, Link};
 use crate::{Ep, Error, Result};
@@ -54,9 +54,9 @@ impl Core {
             && !endpoint.tags.is_backlogged
             && !endpoint.gate.intersects(Gate::QUEUE)
             && self.process.is_current()
-            && match Lane::inline::<L>(&mut self.lanes, endpoint.lane) {
+            && match self.lanes.inline::<L>(endpoint.lane) {
                 Some(link) => send_eager(link, ep, header, bytes),
-                None => send_eager(&mut *self.lanes[endpoint.lane].link, ep, header, bytes),
+                None => send_eager(self.lanes.link(endpoint.lane), ep, header, bytes),
             }
         {
             endpoint.tags.credit -= cost;
@@ -155,7 +155,7 @@ impl Core {
         let top_up = self.tags.budget.plan(&endpoint.tags.account);
         if top_up.more > 0 {
             let words = [top_up.more as u64, 0, 0, 0, 0, 0];
-            super::rendezvous::send_words(&mut *self.lanes[endpoint.lane].link, ep, wire::CREDIT, &words)?;
+            super::rendezvous::send_words(self.lanes.link(endpoint.lane), ep, wire::CREDIT, &words)?;
         }
         self.tags.budget.commit(ep, &mut endpoint.tags.account, top_up);
         Ok(())
@@ -182,7 +182,7 @@ impl Core {
                 } else {
                     (wire::LABELLED, &[tag, label.0][..])
                 };
-                self.lanes[endpoint.lane].link.send(ep, kind, wire::len(words) + len, &mut |room| {
+                self.lanes.link(endpoint.lane).send(ep, kind, wire::len(words) + len, &mut |room| {
                     wire::frame(room, words, |rest| {
                         entry.iov.read(0..len, rest);
                         Ok(len)

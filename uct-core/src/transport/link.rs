@@ -71,6 +71,12 @@ pub trait Link: Any + Send {
     /// Has the iface's fd wake when [`has_room`](Self::has_room) comes true. It is asked once more afterwards.
     fn wake_on_room(&mut self, _ep: Ep) {}
 
+    /// Whether an endpoint may use several of its connections at once, one on each link to the peer.
+    #[doc(hidden)] // For sibling crates, and no part of the API.
+    fn carries_rails(&self) -> bool {
+        false
+    }
+
     /// Whether it acts on [`set_corked`](Self::set_corked).
     fn gathers(&self) -> bool {
         false

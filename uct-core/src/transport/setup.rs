@@ -68,7 +68,7 @@ impl Setup {
 
     /// The link of type `L`, if one was added.
     pub fn link<L: Link>(&mut self) -> Option<&mut L> {
-        self.engine.core.lanes.iter_mut().find_map(|lane| lane.link.get())
+        self.engine.core.lanes.of_type()
     }
 
     /// Adds a lane, for one or more [transports](Self::add_transport).
@@ -76,7 +76,7 @@ impl Setup {
     /// # Panics
     /// Past 16 lanes.
     pub fn add_lane(&mut self, link: impl Link, driver: impl Driver) {
-        self.engine.core.lanes.push(Lane::new(link));
+        self.engine.core.lanes.list.push(Lane::new(link));
         self.engine.drivers.push(Typed::driver(driver));
     }
 
@@ -94,9 +94,13 @@ impl Setup {
         domain: Arc<dyn Domain>,
     ) -> Result<(), SetupError> {
         let core = &mut self.engine.core;
-        let lane = core.lanes.iter().position(|lane| lane.link.is::<L>()).expect("the lane was added first");
+        let lane =
+            core.lanes.list.iter().position(|lane| lane.link.is::<L>()).expect("the lane was added first");
         core.switchboard.offer(&attributes, &self.settings)?;
-        core.lanes[lane].is_network |= attributes.features.contains(Features::INTER_HOST);
+        if core.lanes.link(lane).carries_rails() {
+            core.switchboard.allow_rails();
+        }
+        core.lanes.list[lane].is_network |= attributes.features.contains(Features::INTER_HOST);
         tracing::debug!(transport = attributes.transport, device = attributes.device, "opened");
         core.transports.push(OpenTransport { attributes, domain, lane });
         Ok(())
@@ -149,8 +153,8 @@ impl Setup {
     /// Calls are quickest on the first lane, which `self` would have by its rank. No endpoint has a lane yet.
     fn put_self_second(&mut self) {
         let Engine { core, drivers, .. } = &mut self.engine;
-        if core.lanes.len() > 1 && core.lanes[0].link.is::<<Loopback as InlineLane>::Link>() {
-            core.lanes.swap(0, 1);
+        if core.lanes.list.len() > 1 && core.lanes.list[0].link.is::<<Loopback as InlineLane>::Link>() {
+            core.lanes.list.swap(0, 1);
             drivers.swap(0, 1);
             core.transports.iter_mut().filter(|it| it.lane < 2).for_each(|it| it.lane ^= 1);
         }

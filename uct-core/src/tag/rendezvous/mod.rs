@@ -142,7 +142,7 @@ impl Core {
         Some(Rendezvous {
             ep,
             transfers: endpoint.tags.transfers.get_or_insert_default(),
-            link: &mut *self.lanes[endpoint.lane].link,
+            link: self.lanes.link(endpoint.lane),
             in_link: &mut endpoint.in_link,
             requests: &mut self.requests,
             ended: &mut self.tags.ended,
