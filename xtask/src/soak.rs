@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::shell::{output, workspace};
 
-/// Exchanges checked traffic among 8 processes that are killed, stopped and restarted.
+/// Exchanges checked traffic among processes that are killed, stopped and restarted, or whose links are cut.
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub(crate) struct Soak {

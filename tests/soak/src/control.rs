@@ -1,6 +1,7 @@
 //! What the supervisor and a member tell each other, outside the library under test.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::io::Errno;
@@ -22,20 +23,40 @@ pub(crate) enum Order {
     Open {
         id: Id,
         transport: String,
+        devices: String,
         defect: Option<Defect>,
     },
     Connect(Id, Addresses),
-    /// Hold a conversation in each direction with every peer.
+    /// Hold conversations in each direction with every peer.
     Converse {
         seed: u64,
+        traffic: Traffic,
     },
     Measure,
+    Survey,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Traffic {
+    /// A few calls of any kind, mostly short.
+    Light,
+    /// Enough to keep every link busy, with many operations in flight.
+    Heavy,
+}
+
+/// How a member's endpoints fare.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Survey {
+    /// The devices that each uses.
+    pub(crate) devices: Vec<String>,
+    /// The longest that a call has waited since the last survey.
+    pub(crate) stall: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Report {
     Opened(Addresses),
-    /// Both conversations with the peer went to their end.
+    /// All conversations with the peer went to their end.
     Finished {
         peer: Id,
         bytes: u64,
@@ -51,6 +72,7 @@ pub(crate) enum Report {
         why: String,
     },
     Measured(Usage),
+    Surveyed(Survey),
     /// The member met what must never happen, and exits.
     Fault(String),
 }

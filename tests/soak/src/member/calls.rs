@@ -5,8 +5,9 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Instant;
 
-use uct::{Atomic, Buffer, Ep, Error, Posted, Rkey, Status, Token, Tx};
+use uct::{Atomic, AtomicOp, Buffer, Ep, Error, Posted, Rkey, Status, Token, Tx};
 use uct_tag::{Filter, Receipt};
 
 use super::Failure;
@@ -32,7 +33,11 @@ fn buffer(bytes: &[u8]) -> Buffer {
 
 impl Calls {
     async fn until<T>(&self, mut ready: impl FnMut(&mut Desk) -> Option<T>) -> T {
-        poll_fn(|_| ready(&mut self.desk.borrow_mut()).map_or(Poll::Pending, Poll::Ready)).await
+        let start = Instant::now();
+        let found = poll_fn(|_| ready(&mut self.desk.borrow_mut()).map_or(Poll::Pending, Poll::Ready)).await;
+        let stall = &mut self.desk.borrow_mut().stall;
+        *stall = start.elapsed().max(*stall);
+        found
     }
 
     /// Makes `call`, and again after each wake-up of `ep` for as long as it would block.
@@ -105,11 +110,20 @@ impl Calls {
         }
         self.post(ep, |it| it.plain.put_short(rkey, at, bytes)).await?;
         if bytes.len().is_multiple_of(2) {
-            return self.post(ep, |it| it.plain.fence(ep)).await;
+            return self.fence().await;
         }
         let flush =
             |it: &mut Desk, token| Ok((it.plain.flush(ep, token)? == Status::Done).then(|| Ok(vec![])));
         self.complete(ep, flush).await.map(drop)
+    }
+
+    pub(super) async fn fence(&self) -> Result<(), Failure> {
+        self.post(self.plain, |it| it.plain.fence(self.plain)).await
+    }
+
+    /// It waits for no answer.
+    pub(super) async fn add(&self, rkey: Rkey, at: u64, value: u64) -> Result<(), Failure> {
+        self.post(self.plain, |it| it.plain.atomic(rkey, at, AtomicOp::Add(value))).await
     }
 
     pub(super) async fn get(&self, rkey: Rkey, at: u64, len: usize, zcopy: bool) -> Outcome {

@@ -7,7 +7,7 @@ use uct::{AtomicOp, Region, Rights, Rkey, Tx};
 use super::Failure;
 use super::calls::Calls;
 
-type Result<T = ()> = std::result::Result<T, Failure>;
+pub(super) type Result<T = ()> = std::result::Result<T, Failure>;
 
 const TOPICS: usize = 2;
 const LONGEST: usize = 1 << 20;
@@ -37,27 +37,35 @@ impl Conversation {
 
     async fn messages(&mut self) -> Result {
         for _ in 0..1 << self.rng.u8(..6) {
-            let (bytes, way) = (self.draw_bytes(self.max_message()), self.rng.u8(..));
-            if self.leads {
-                self.calls.send(self.leads.into(), &self.outgoing(bytes), way).await?;
-            } else {
-                self.compare("a message", &self.hear().await?, &bytes)?;
-            }
+            let bytes = self.draw_bytes(self.max_message());
+            self.message(bytes).await?;
         }
         Ok(())
     }
 
+    pub(super) async fn message(&mut self, bytes: Vec<u8>) -> Result {
+        let way = self.rng.u8(..);
+        if self.leads {
+            return self.calls.send(self.leads.into(), &self.outgoing(bytes), way).await;
+        }
+        self.compare("a message", &self.hear().await?, &bytes)
+    }
+
     async fn tagged_messages(&mut self) -> Result {
         for _ in 0..self.rng.u8(1..=4) {
-            let (bytes, tag, sync) = (self.draw_bytes(LONGEST), self.rng.u64(..), self.rng.u8(..4) == 0);
-            if self.leads {
-                self.calls.send_tagged(tag, &self.outgoing(bytes), sync).await?;
-            } else {
-                let got = self.calls.receive_tagged(tag, bytes.len() + 1).await?;
-                self.compare("a tagged message", &got, &bytes)?;
-            }
+            let bytes = self.draw_bytes(LONGEST);
+            self.tagged_message(bytes).await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn tagged_message(&mut self, bytes: Vec<u8>) -> Result {
+        let (tag, sync) = (self.rng.u64(..), self.rng.u8(..4) == 0);
+        if self.leads {
+            return self.calls.send_tagged(tag, &self.outgoing(bytes), sync).await;
+        }
+        let got = self.calls.receive_tagged(tag, bytes.len() + 1).await?;
+        self.compare("a tagged message", &got, &bytes)
     }
 
     /// The leader reads a new region of the follower's, and overwrites a part.
@@ -103,8 +111,13 @@ impl Conversation {
         self.give_back(rkey).await
     }
 
-    /// Offers `contents` in the domain's memory or in private memory, and returns what the leader has made of them.
+    /// Returns what the leader has made of `contents`.
     async fn lend(&self, contents: &[u8], shared: bool) -> Result<Vec<u8>> {
+        self.take_back(self.offer(contents, shared).await?).await
+    }
+
+    /// Offers `contents` in the domain's memory or in private memory.
+    pub(super) async fn offer(&self, contents: &[u8], shared: bool) -> Result<Region> {
         let domain = self.calls.desk.borrow().plain.domain().clone();
         let region = if shared {
             domain.region(contents.len(), Rights::ReadWrite)?
@@ -115,15 +128,19 @@ impl Conversation {
         };
         region.write(0, contents)?;
         self.say(&region.key()).await?;
+        Ok(region)
+    }
+
+    pub(super) async fn take_back(&self, region: Region) -> Result<Vec<u8>> {
         self.hear().await?;
         read(&region)
     }
 
-    async fn borrow(&self) -> Result<Rkey> {
+    pub(super) async fn borrow(&self) -> Result<Rkey> {
         self.calls.import(&self.hear().await?).await
     }
 
-    async fn give_back(&self, rkey: Rkey) -> Result {
+    pub(super) async fn give_back(&self, rkey: Rkey) -> Result {
         self.say(&[]).await?;
         self.calls.release(rkey).await
     }
@@ -148,20 +165,20 @@ impl Conversation {
         self.draw_exactly(len.min(limit))
     }
 
-    fn draw_exactly(&mut self, len: usize) -> Vec<u8> {
+    pub(super) fn draw_exactly(&mut self, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];
         self.rng.fill(&mut bytes);
         bytes
     }
 
-    fn outgoing(&self, mut bytes: Vec<u8>) -> Vec<u8> {
+    pub(super) fn outgoing(&self, mut bytes: Vec<u8>) -> Vec<u8> {
         if let Some(last) = bytes.last_mut().filter(|_| self.lies) {
             *last ^= 1;
         }
         bytes
     }
 
-    fn compare(&mut self, what: &str, got: &[u8], due: &[u8]) -> Result {
+    pub(super) fn compare(&mut self, what: &str, got: &[u8], due: &[u8]) -> Result {
         self.checked += due.len() as u64;
         if got == due {
             return Ok(());

@@ -1,6 +1,7 @@
 //! A member's two ifaces, and what their events have brought that no conversation has taken yet.
 
 use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
 
 use uct::{AnyIface, Ep, Error, Event, Iface, Local, Token};
 use uct_tag::Tagged;
@@ -26,6 +27,8 @@ pub(super) struct Desk {
     pub(super) lines: HashMap<Ep, Line>,
     pub(super) outcomes: HashMap<Token, Outcome>,
     pub(super) last_token: Token,
+    /// The longest that a call has waited.
+    pub(super) stall: Duration,
 }
 
 pub(super) fn bytes_of(local: Local) -> Vec<u8> {
@@ -41,7 +44,14 @@ pub(super) fn received(done: uct_tag::Received) -> Outcome {
 
 impl Desk {
     pub(super) fn new(plain: AnyIface, tagged: Tagged<AnyIface>) -> Self {
-        Self { plain, tagged, lines: HashMap::new(), outcomes: HashMap::new(), last_token: 0 }
+        Self {
+            plain,
+            tagged,
+            lines: HashMap::new(),
+            outcomes: HashMap::new(),
+            last_token: 0,
+            stall: Duration::ZERO,
+        }
     }
 
     pub(super) fn line(&mut self, ep: Ep) -> &mut Line {

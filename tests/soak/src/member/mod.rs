@@ -1,6 +1,7 @@
 //! One of the processes that exchange traffic. It sleeps on the ifaces' fds with no timeout, so a lost wake-up is a
 //! hang.
 
+mod barrage;
 mod calls;
 mod conversation;
 mod desk;
@@ -23,8 +24,10 @@ use self::calls::Calls;
 use self::desk::Desk;
 use self::peer::Peer;
 use crate::Defect;
-use crate::control::{Channel, Id, Order, Report};
+use crate::control::{Channel, Id, Order, Report, Survey};
 use crate::usage::Usage;
+
+pub(crate) const LOOPBACK: &str = "lo";
 
 /// Why a conversation ended early.
 #[derive(Debug)]
@@ -55,9 +58,9 @@ struct Member<'a> {
     peers: Vec<Peer>,
 }
 
-/// Opens a plain iface and a tagged one. They keep to loopback, and survive their peers.
-pub(crate) fn open(transport: &str) -> Result<(uct::AnyIface, Tagged<uct::AnyIface>)> {
-    let settings = NET_DEVICES.apply(uct_tag::settings::from_env()?, "lo")?;
+/// Opens a plain iface and a tagged one. They keep to `devices`, and survive their peers.
+pub(crate) fn open(transport: &str, devices: &str) -> Result<(uct::AnyIface, Tagged<uct::AnyIface>)> {
+    let settings = NET_DEVICES.apply(uct_tag::settings::from_env()?, devices)?;
     let settings = settings.with(&CMA_ANY_PTRACER, true)?;
     let open = || uct::open_with(transport, None, &settings);
     Ok((open()?, Tagged::new(open()?, &settings)))
@@ -67,11 +70,11 @@ pub(crate) fn run() -> Result<()> {
     // A stopped member would not notice that its supervisor has gone.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let supervisor = Channel(io::stdin().as_fd().try_clone_to_owned()?);
-    let Some(Order::Open { id, transport, defect }) = supervisor.receive()? else {
+    let Some(Order::Open { id, transport, devices, defect }) = supervisor.receive()? else {
         bail!("no order to open")
     };
     let fault = |error: anyhow::Error| supervisor.send(&Report::Fault(format!("{error:#}")));
-    let (plain, tagged) = match open(&transport) {
+    let (plain, tagged) = match open(&transport, &devices) {
         Ok(ifaces) => ifaces,
         Err(error) => return fault(error),
     };
@@ -133,9 +136,9 @@ impl Member<'_> {
                 let (plain, tagged) = (desk.plain.connect(&plain)?, desk.tagged.connect(&tagged)?);
                 self.peers.push(Peer::new(id, Calls { desk: self.desk.clone(), plain, tagged }));
             }
-            Order::Converse { seed } => {
+            Order::Converse { seed, traffic } => {
                 let lies = self.defect == Some(Defect::WrongByte);
-                self.peers.iter_mut().for_each(|peer| peer.converse(self.id, seed, lies));
+                self.peers.iter_mut().for_each(|peer| peer.converse(self.id, seed, traffic, lies));
             }
             Order::Measure => {
                 ensure!(
@@ -144,8 +147,17 @@ impl Member<'_> {
                 );
                 self.supervisor.send(&Report::Measured(Usage::of_this_process()?))?;
             }
+            Order::Survey => self.supervisor.send(&Report::Surveyed(self.survey()))?,
         }
         Ok(())
+    }
+
+    fn survey(&self) -> Survey {
+        let desk = &mut *self.desk.borrow_mut();
+        let devices = self.peers.iter().flat_map(|Peer { calls, .. }| {
+            [desk.plain.attributes_of(calls.plain), desk.tagged.iface().attributes_of(calls.tagged)]
+        });
+        Survey { devices: devices.map(|it| it.device.clone()).collect(), stall: mem::take(&mut desk.stall) }
     }
 
     /// Does what a library might do wrong at a peer's death.

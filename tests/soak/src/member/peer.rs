@@ -8,9 +8,10 @@ use fastrand::Rng;
 use uct::Error;
 
 use super::Failure;
+use super::barrage;
 use super::calls::Calls;
 use super::conversation::Conversation;
-use crate::control::{Channel, Id, Report};
+use crate::control::{Channel, Id, Report, Traffic};
 
 type Task = Pin<Box<dyn Future<Output = Result<u64, Failure>>>>;
 
@@ -18,21 +19,31 @@ pub(super) struct Peer {
     id: Id,
     pub(super) calls: Calls,
     tasks: Vec<Task>,
+    /// How many conversations this round has.
+    started: usize,
     /// How many bytes each finished conversation of this round has compared.
     checked: Vec<u64>,
 }
 
 impl Peer {
     pub(super) fn new(id: Id, calls: Calls) -> Self {
-        Self { id, calls, tasks: Vec::new(), checked: Vec::new() }
+        Self { id, calls, tasks: Vec::new(), started: 0, checked: Vec::new() }
     }
 
-    pub(super) fn converse(&mut self, own_id: Id, seed: u64, lies: bool) {
+    pub(super) fn converse(&mut self, own_id: Id, seed: u64, traffic: Traffic, lies: bool) {
         for (leader, follower) in [(own_id, self.id), (self.id, own_id)] {
-            let rng = Rng::with_seed(seed ^ leader << 32 ^ follower).fork();
-            let (calls, leads) = (self.calls.clone(), leader == own_id);
-            self.tasks.push(Box::pin(Conversation { calls, rng, leads, lies, checked: 0 }.hold()));
+            let (mut rng, leads) = (Rng::with_seed(seed ^ leader << 32 ^ follower), leader == own_id);
+            let mut begin =
+                || Conversation { calls: self.calls.clone(), rng: rng.fork(), leads, lies, checked: 0 };
+            match traffic {
+                Traffic::Light => self.tasks.push(Box::pin(begin().hold())),
+                Traffic::Heavy => {
+                    self.tasks.push(Box::pin(barrage::plain(begin())));
+                    self.tasks.push(Box::pin(barrage::tagged(begin())));
+                }
+            }
         }
+        self.started = self.tasks.len();
     }
 
     /// Takes the conversations as far as they go, and returns whether the peer is still there.
@@ -48,7 +59,7 @@ impl Peer {
                 }
             }
         }
-        if self.checked.len() == 2 {
+        if self.started > 0 && self.checked.len() == self.started {
             supervisor.send(&Report::Finished { peer, bytes: self.checked.drain(..).sum() })?;
         }
         let ends = [self.calls.plain, self.calls.tagged].map(|ep| self.calls.desk.borrow_mut().line(ep).end);

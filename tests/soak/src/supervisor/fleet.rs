@@ -11,7 +11,9 @@ use rustix::process::Signal;
 use super::Tally;
 use super::process::Process;
 use crate::Defect;
-use crate::control::{Id, Order, Report};
+use crate::control::{Id, Order, Report, Survey, Traffic};
+use crate::member::LOOPBACK;
+use crate::netns::{Host, LINKS};
 use crate::usage::Usage;
 
 const MEMBERS: usize = 8;
@@ -22,6 +24,7 @@ enum Debt {
     ConversationWith(Id),
     DeathOf(Id),
     Usage,
+    Survey,
 }
 
 pub(super) struct Fleet<'a> {
@@ -33,12 +36,13 @@ pub(super) struct Fleet<'a> {
     next_id: Id,
     owed: BTreeSet<(Id, Debt)>,
     usage: BTreeMap<Id, Usage>,
+    surveys: Vec<Survey>,
     pub(super) tally: Tally,
 }
 
 impl<'a> Fleet<'a> {
     pub(super) fn new(transport: &'a str, patience: Duration, defect: Option<Defect>) -> Result<Self> {
-        let (members, owed, usage, tally) = Default::default();
+        let (members, owed, usage, surveys, tally) = Default::default();
         Ok(Self {
             transport,
             patience: patience.try_into()?,
@@ -47,6 +51,7 @@ impl<'a> Fleet<'a> {
             next_id: 0,
             owed,
             usage,
+            surveys,
             tally,
         })
     }
@@ -55,17 +60,33 @@ impl<'a> Fleet<'a> {
         self.members.keys().copied().collect()
     }
 
-    /// Starts members until there are enough, and has both sides of each new pair begin to connect.
+    /// Starts members on loopback until there are enough.
     pub(super) fn replenish(&mut self) -> Result<()> {
         let first_new = self.next_id;
         while self.members.len() < MEMBERS {
-            let (id, process) = (self.next_id, Process::start()?);
-            let (transport, defect) = (self.transport.to_owned(), self.defect.take());
-            process.channel.send(&Order::Open { id, transport, defect })?;
-            self.members.insert(id, process);
-            self.owed.insert((id, Debt::Addresses));
-            self.next_id += 1;
+            self.enlist(Process::start(None)?, LOOPBACK.to_owned())?;
         }
+        self.introduce(first_new)
+    }
+
+    /// Starts a member on each of `hosts`, which have [`LINKS`].
+    pub(super) fn populate(&mut self, hosts: &[Host]) -> Result<()> {
+        let first_new = self.next_id;
+        hosts.iter().try_for_each(|host| self.enlist(Process::start(Some(host))?, LINKS.join(",")))?;
+        self.introduce(first_new)
+    }
+
+    fn enlist(&mut self, process: Process, devices: String) -> Result<()> {
+        let (id, transport, defect) = (self.next_id, self.transport.to_owned(), self.defect.take());
+        process.channel.send(&Order::Open { id, transport, devices, defect })?;
+        self.members.insert(id, process);
+        self.owed.insert((id, Debt::Addresses));
+        self.next_id += 1;
+        Ok(())
+    }
+
+    /// Has both sides of each new pair begin to connect.
+    fn introduce(&mut self, first_new: Id) -> Result<()> {
         self.collect(None)?;
         for (member, peer) in self.pairs().into_iter().filter(|&(one, other)| one.max(other) >= first_new) {
             let addresses = self.members[&peer].addresses.clone().expect("they were collected");
@@ -81,18 +102,27 @@ impl<'a> Fleet<'a> {
             .collect()
     }
 
-    pub(super) fn converse(&mut self, seed: u64) -> Result<()> {
+    pub(super) fn converse(&mut self, seed: u64, traffic: Traffic) -> Result<()> {
         self.owed.extend(self.pairs().into_iter().map(|(id, peer)| (id, Debt::ConversationWith(peer))));
-        self.members.values().try_for_each(|member| member.channel.send(&Order::Converse { seed }))
+        self.members.values().try_for_each(|member| member.channel.send(&Order::Converse { seed, traffic }))
     }
 
     pub(super) fn measure(&mut self) -> Result<Vec<Usage>> {
-        for (&id, member) in &self.members {
-            member.channel.send(&Order::Measure)?;
-            self.owed.insert((id, Debt::Usage));
-        }
-        self.collect(None)?;
+        self.ask_all(&Order::Measure, Debt::Usage)?;
         Ok(std::mem::take(&mut self.usage).into_values().collect())
+    }
+
+    pub(super) fn survey(&mut self) -> Result<Vec<Survey>> {
+        self.ask_all(&Order::Survey, Debt::Survey)?;
+        Ok(std::mem::take(&mut self.surveys))
+    }
+
+    fn ask_all(&mut self, order: &Order, debt: Debt) -> Result<()> {
+        for (&id, member) in &self.members {
+            member.channel.send(order)?;
+            self.owed.insert((id, debt));
+        }
+        self.collect(None)
     }
 
     pub(super) fn signal(&self, id: Id, signal: Signal) -> Result<()> {
@@ -175,6 +205,10 @@ impl<'a> Fleet<'a> {
             Report::Measured(usage) => {
                 self.usage.insert(id, usage);
                 Debt::Usage
+            }
+            Report::Surveyed(survey) => {
+                self.surveys.push(survey);
+                Debt::Survey
             }
         };
         self.owed.remove(&(id, debt));

@@ -8,6 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::AS_MEMBER;
 use crate::control::{Addresses, Channel};
+use crate::netns::Host;
 
 /// Dropping it kills it.
 pub(super) struct Process {
@@ -18,10 +19,14 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub(super) fn start() -> Result<Self> {
+    pub(super) fn start(host: Option<&Host>) -> Result<Self> {
         let (channel, theirs) = Channel::pair()?;
         // Unlike the binary's path, this still works after a rebuild.
-        let child = Command::new("/proc/self/exe").arg(AS_MEMBER).stdin(theirs.0).spawn()?;
+        let mut command = Command::new("/proc/self/exe");
+        if let Some(host) = host {
+            host.adopt(&mut command);
+        }
+        let child = command.arg(AS_MEMBER).stdin(theirs.0).spawn()?;
         Ok(Self { child, channel, addresses: None })
     }
 
