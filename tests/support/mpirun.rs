@@ -3,10 +3,9 @@
 //! The tests of several crates include this file by its path, beside `netns`.
 #![allow(dead_code, reason = "each test program uses only some of it")]
 
-use std::fs::{self, File, Permissions};
-use std::os::fd::AsRawFd;
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::process::{self, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
@@ -17,8 +16,7 @@ const REQUIRED: &str = "REQUIRE_MPIRUN";
 
 pub(crate) struct Cluster {
     first: Host,
-    /// The other host's namespace, which the agent enters.
-    second: Option<File>,
+    second: Option<Host>,
     folder: TempDir,
 }
 
@@ -33,16 +31,20 @@ impl Cluster {
     /// Two hosts, of which each gets half of the ranks.
     pub(crate) fn of_two() -> Option<Self> {
         let [first, second] = find_mpirun().and_then(|()| Host::pair()).inspect_err(|why| skip(why)).ok()?;
-        let second = second.run(|| File::open("/proc/thread-self/ns/net").unwrap());
         let folder = TempDir::new().unwrap();
         // It stands in for ssh, and so gets a host and then the words of a shell command.
-        let namespace = format!("/proc/{}/fd/{}", process::id(), second.as_raw_fd());
+        let namespace = second.path();
         let agent = format!(
             "#!/bin/sh\nshift\nexec nsenter --net={namespace} unshare --uts sh -c \"hostname second && $*\"\n"
         );
         fs::write(folder.path().join("agent"), agent).unwrap();
         fs::set_permissions(folder.path().join("agent"), Permissions::from_mode(0o700)).unwrap();
         Some(Self { first, second: Some(second), folder })
+    }
+
+    /// The hosts of a cluster [of two](Self::of_two). `mpirun` itself uses only [`CABLE`] between them.
+    pub(crate) fn hosts(&self) -> [&Host; 2] {
+        [&self.first, self.second.as_ref().expect("the cluster has two hosts")]
     }
 
     /// An `mpirun` that lacks only its program. It ends the job after 50 s.

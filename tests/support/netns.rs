@@ -65,6 +65,11 @@ impl Host {
         Self(File::open("/proc/thread-self/ns/net").unwrap())
     }
 
+    /// By which other programs can name it.
+    pub(crate) fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd())
+    }
+
     /// Moves the calling thread here for good, and with it the processes that it starts from now on.
     pub(crate) fn enter(&self) {
         move_into_link_name_space(self.0.as_fd(), None).unwrap();
@@ -102,7 +107,7 @@ impl Host {
     }
 
     fn add_cable(&self, name: &str, other: &Self, other_name: &str) {
-        let namespace = format!("/proc/{}/fd/{}", process::id(), other.0.as_raw_fd());
+        let namespace = other.path();
         self.ip(&format!("link add name {name} type veth peer name {other_name} netns {namespace}"));
     }
 

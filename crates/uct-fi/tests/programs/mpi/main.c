@@ -1,4 +1,5 @@
-/* An ordinary MPI program: `mpi exchange` checks many kinds of call, and `mpi kill` has a rank die. */
+/* An ordinary MPI program: `mpi exchange` checks many kinds of call, `mpi repeat FILE` does so until that file exists,
+ * and `mpi kill` has a rank die. */
 #define _GNU_SOURCE
 #include <mpi.h>
 #include <signal.h>
@@ -58,6 +59,20 @@ static void reduce(void) {
     for (int i = 0; i < LONGEST; i++) CHECK(sink[i] == size * i + size * (size - 1) / 2);
 }
 
+static void exchange(void) {
+    pass_round(right, left);
+    pass_round(rank, rank);
+    probe_and_cancel();
+    reduce();
+}
+
+/* Rank 0 decides for all. */
+static int exists(const char *path) {
+    int is_there = access(path, F_OK) == 0;
+    MPI_Bcast(&is_there, 1, MPI_INT, 0, WORLD);
+    return is_there;
+}
+
 static void outlive_a_rank(void) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Barrier(WORLD);
@@ -88,10 +103,9 @@ int main(int argc, char **argv) {
     MPI_Comm_size(WORLD, &size);
     left = (rank + size - 1) % size, right = (rank + 1) % size;
     if (kills) outlive_a_rank();
-    pass_round(right, left);
-    pass_round(rank, rank);
-    probe_and_cancel();
-    reduce();
+    int repeats = argc == 3 && strcmp(argv[1], "repeat") == 0;
+    do exchange();
+    while (repeats && !exists(argv[2]));
     puts("all is right");
     return MPI_Finalize();
 }
