@@ -2,11 +2,16 @@
 
 use std::process::Command;
 
+use crate::netns::{Host, skip};
+
 #[track_caller]
 fn assert_noticed(defect: &str, patience: &str, verdicts: &[&str]) {
-    let mut soak = Command::new(env!("CARGO_BIN_EXE_uct-soak"));
-    soak.args(["--seed=1", "--kills=90", "--transport=posix", "--inject", defect, "--patience", patience]);
-    let output = soak.output().unwrap();
+    assert_fails(&["--kills=90", "--transport=posix", "--inject", defect, "--patience", patience], verdicts);
+}
+
+#[track_caller]
+fn assert_fails(options: &[&str], verdicts: &[&str]) {
+    let output = Command::new(env!("CARGO_BIN_EXE_uct-soak")).arg("--seed=1").args(options).output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && verdicts.iter().any(|verdict| said.contains(verdict)), "{output:?}");
 }
@@ -14,6 +19,14 @@ fn assert_noticed(defect: &str, patience: &str, verdicts: &[&str]) {
 #[test]
 fn a_wrong_byte_is_noticed() {
     assert_noticed("wrong-byte", "60", &["a wrong byte at"]);
+}
+
+#[test]
+fn a_wrong_byte_between_hosts_is_noticed() {
+    match Host::pair() {
+        Ok(_) => assert_fails(&["--cuts=1", "--inject=wrong-byte"], &["a wrong byte at"]),
+        Err(why) => skip(&why),
+    }
 }
 
 #[test]
