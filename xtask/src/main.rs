@@ -4,6 +4,8 @@ mod bench;
 mod bindings;
 mod guest;
 mod guest_tests;
+#[path = "../../tests/support/netns.rs"]
+mod netns;
 mod shell;
 mod soak;
 
@@ -16,6 +18,7 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask")]
 enum Task {
     Bench(bench::Bench),
+    BenchRails(bench::Rails),
     Bindings(bindings::Bindings),
     Guest(guest::Guest),
     GuestTests(guest_tests::GuestTests),
@@ -25,6 +28,7 @@ enum Task {
 fn main() -> anyhow::Result<ExitCode> {
     match Task::parse() {
         Task::Bench(task) => task.run(),
+        Task::BenchRails(task) => task.run(),
         Task::Bindings(task) => task.run(),
         Task::Guest(task) => task.run(),
         Task::GuestTests(task) => task.run(),

@@ -65,7 +65,7 @@ pub(super) fn duel(case: &Case, ours: &Path, yardstick: &Yardstick, effort: Effo
     Ok(Outcome::new(case, times, &rival))
 }
 
-fn ns_per_op(line: &str) -> Result<f64> {
+pub(super) fn ns_per_op(line: &str) -> Result<f64> {
     let result: Value = serde_json::from_str(line).unwrap_or_default();
     result["ns_per_op"].as_f64().filter(|&ns| ns > 0.0).with_context(|| format!("{line:?} gives no time"))
 }
@@ -84,7 +84,7 @@ fn calibrate(run: Duration, mut ns_per_op: impl FnMut(u64) -> Result<f64>) -> Re
 }
 
 /// The values at a quarter, half and three quarters of the ranks from 0 to one past the last.
-fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
+pub(super) fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
     values.sort_by(f64::total_cmp);
     let count = values.len() as f64;
     [0.25, 0.5, 0.75].map(|fraction| {

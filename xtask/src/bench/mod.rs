@@ -6,20 +6,22 @@ mod mpi;
 mod page;
 mod perftest;
 mod plot;
+mod rails;
 mod report;
 mod units;
 mod yardstick;
 
 use std::fs;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::value_parser;
 
 use self::case::{Case, SWEEPS};
 use self::duel::{Effort, Outcome, duel};
+pub(crate) use self::rails::Rails;
 use self::yardstick::Yardstick;
 use crate::shell::workspace;
 
@@ -136,13 +138,7 @@ impl Bench {
 
     fn sides(&self) -> Result<Sides> {
         let yardstick = Yardstick::build(self.ucx.as_deref())?;
-        let ours = path::absolute(
-            self.ours
-                .clone()
-                .map_or_else(|| perftest::build_release("uct-tools", "--bin=uct-perftest"), Ok)?,
-        )?;
-        ensure!(ours.is_file(), "{} is not a program", ours.display());
-        Ok(Sides { ours, yardstick })
+        Ok(Sides { ours: perftest::program(self.ours.clone())?, yardstick })
     }
 
     fn effort(&self, usual: Effort) -> Effort {

@@ -1,10 +1,10 @@
 //! Our side of a duel.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::case::Case;
@@ -19,10 +19,25 @@ pub(super) fn build_release(package: &str, target: &str) -> Result<PathBuf> {
     messages.lines().rev().find_map(file).context("cargo built nothing")
 }
 
+/// The `uct-perftest` that was `chosen`, or else a release build of the checkout.
+pub(super) fn program(chosen: Option<PathBuf>) -> Result<PathBuf> {
+    let program =
+        path::absolute(chosen.map_or_else(|| build_release("uct-tools", "--bin=uct-perftest"), Ok)?)?;
+    ensure!(program.is_file(), "{} is not a program", program.display());
+    Ok(program)
+}
+
+/// A command that ends `program` if it hangs.
+pub(super) fn limited(program: &Path) -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--foreground", "60"]).arg(program);
+    command
+}
+
 /// Runs `case` once, and returns the line of JSON with its result.
 pub(super) fn run(program: &Path, case: &Case, iterations: u64) -> Result<String> {
-    let mut command = Command::new("timeout");
-    command.args(["--foreground", "60"]).arg(program).args(["--local", "--json", "-t", &case.test]);
+    let mut command = limited(program);
+    command.args(["--local", "--json", "-t", &case.test]);
     if !case.transport.is_empty() {
         command.args(["-x", &case.transport]);
     }
