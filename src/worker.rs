@@ -115,6 +115,10 @@ impl Transport for Worker {
                 },
             };
             added.unwrap_or_else(|why| setup.leave_out(name, &why));
+            #[cfg(feature = "rc")]
+            if name == uct_ib::Rc::NAME {
+                uct_ib::Rc::add_further_ports(setup);
+            }
         }
 
         let has = |kind: fn(&str) -> bool| setup.transports().any(|it| kind(it.transport));

@@ -1,12 +1,9 @@
 //! A worker whose verbs device is a double.
 
-#[path = "../../uct-ib/tests/double/mod.rs"]
-mod double;
-
 use uct::{Error, Reason, Transport, Worker};
 use uct_conformance::{Subject, case};
 
-use crate::{Group, reason, settings};
+use crate::{Group, double, reason, settings};
 
 fn pair() -> Group<2> {
     Group::new([(); 2].map(|()| Worker::open(None, &settings("rc,tcp", "lo,double0:1")).unwrap()))

@@ -4,6 +4,9 @@
 mod choice;
 mod costs;
 #[cfg(feature = "rc")]
+#[path = "../../uct-ib/tests/double/mod.rs"]
+mod double;
+#[cfg(feature = "rc")]
 mod fallback;
 mod hosts;
 mod layers;
@@ -15,6 +18,8 @@ mod opening;
 mod os;
 #[path = "../../examples/transport/pipes/mod.rs"]
 mod pipes;
+#[cfg(feature = "rc")]
+mod rails;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -49,7 +49,9 @@ impl TcpDriver {
             network,
         };
         setup.add_lane(TcpLink::default(), driver);
-        setup.add_transport::<TcpLink>(attributes, Arc::new(PrivateDomain::new(&setup.settings)))
+        setup.add_transport::<TcpLink>(attributes, Arc::new(PrivateDomain::new(&setup.settings)))?;
+        setup.carry_rails_on_sockets();
+        Ok(())
     }
 
     /// Has the socket signal for what can be acted on.

@@ -191,10 +191,6 @@ impl Link for TcpLink {
         framing::MAX_BULK
     }
 
-    fn carries_rails(&self) -> bool {
-        true
-    }
-
     fn gathers(&self) -> bool {
         true
     }

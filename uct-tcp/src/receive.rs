@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ucs::os::PrivateFd;
-use uct_core::transport::{Cipher, Host};
+use uct_core::transport::{Cipher, Host, Network};
 use uct_core::{Ep, Error, Result};
 
 use crate::framing::{Bulk, Decoder, Frame, HEADER, MAX_RECORD};
@@ -18,8 +18,6 @@ const SEALED: usize = BUFFER - MAX_RECORD - HEADER;
 const AFTER_BULK: usize = 256;
 /// Reads from one socket in one `progress`.
 const MAX_READS: usize = 8;
-
-pub(crate) const LOST: Error = Error::Unreachable("its host has stopped answering");
 
 /// What has come from one peer.
 #[derive(Debug)]
@@ -119,10 +117,10 @@ impl RecvBuffer {
             let (moved, wanted) = self.read(stream, host)?;
             may_have_more = match moved {
                 Moved::Bytes(len) => len == wanted || stream.is_lost,
-                Moved::NotNow if stream.is_lost => return Err(LOST),
+                Moved::NotNow if stream.is_lost => return Err(Network::LOST),
                 Moved::NotNow => break,
                 Moved::Never(None | Some(libc::ECONNRESET | libc::EPIPE)) => return Err(Error::PeerDied),
-                Moved::Never(Some(_)) => return Err(LOST),
+                Moved::Never(Some(_)) => return Err(Network::LOST),
             };
             *work += usize::from(stream.after_bulk);
         }

@@ -61,6 +61,9 @@ impl Host<'_> {
     /// Reports the end of the oldest [pending](crate::transport::Started::Pending) operation of `ep`, with
     /// the completion that the user is due. The handler may run and panic.
     pub fn finished(&mut self, ep: Ep, completion: Option<Completion<'_>>) {
+        if let Some(of) = self.core.rail_of(ep) {
+            return self.finish_part(of, None);
+        }
         self.core.update(ep, |endpoint| {
             endpoint.in_link.finished = endpoint.in_link.started.min(endpoint.in_link.finished + 1);
             endpoint.lift_fence();
@@ -72,6 +75,9 @@ impl Host<'_> {
 
     /// As [`finished`](Self::finished), for a [read](crate::transport::Window::read).
     pub fn finished_read(&mut self, ep: Ep, token: Token, bytes: Racy<'_>) {
+        if let Some(of) = self.core.rail_of(ep) {
+            return self.finish_part(of, Some(bytes));
+        }
         let payload = Some(self.keeper.payload(bytes));
         self.finished(ep, Some(Completion { payload, ..Completion::new(token, Ok(())) }));
     }

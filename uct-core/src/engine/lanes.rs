@@ -44,4 +44,9 @@ impl Lanes {
     pub(crate) fn of_type<L: Link>(&mut self) -> Option<&mut L> {
         self.list.iter_mut().find_map(|lane| lane.link.get())
     }
+
+    #[inline(always)]
+    pub(super) fn nth_of_type<L: Link>(&mut self, nth: usize) -> Option<&mut L> {
+        self.list.iter_mut().filter_map(|lane| lane.link.get()).nth(nth)
+    }
 }

@@ -111,13 +111,18 @@ impl Core {
                     self.unassign(drivers, ep);
                     let ep = match bonding {
                         Some(Bonding::Founds(terms)) => self.found_bond(ep, transport, peer_process, terms),
-                        Some(Bonding::Joins { key, id }) if !self.join_bond(drivers, ep, key, id) => continue,
+                        Some(Bonding::Joins { key, id })
+                            if !self.join_bond(drivers, (ep, transport), key, id) =>
+                        {
+                            continue;
+                        }
                         _ if self.endpoints.get(ep).is_none() => continue,
                         _ => ep,
                     };
                     let lane = self.assign(ep, transport, peer_process);
                     let transport = self.transports[transport].attributes.transport;
-                    drivers[lane].signal(self, Signal::Opened { ep, socket, cipher, transport });
+                    let is_rail = self.endpoints.get(ep).is_some_and(|endpoint| endpoint.is_rail);
+                    drivers[lane].signal(self, Signal::Opened { ep, socket, cipher, transport, is_rail });
                 }
                 Notice::Socket(ep, signal) => {
                     let endpoint = self.endpoints.get(ep).filter(|it| it.transport.is_some());
@@ -247,6 +252,9 @@ impl<'a> Corked<'a> {
 impl Drop for Corked<'_> {
     #[inline(always)]
     fn drop(&mut self) {
+        if self.lanes != 0 {
+            self.core.lanes.transmit_backlogs();
+        }
         self.set(false);
     }
 }

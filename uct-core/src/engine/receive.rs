@@ -18,7 +18,7 @@ impl Host<'_> {
     /// Returns whether to go on with the next record.
     #[inline(never)]
     pub(super) fn control(&mut self, ep: Ep, kind: u16, record: Racy<'_>) -> bool {
-        if let Some(of) = self.core.endpoints.get(ep).and_then(|endpoint| endpoint.rail_of) {
+        if let Some(of) = self.core.rail_of(ep) {
             self.receive_on_rail(of, kind, record);
             return true;
         }

@@ -62,6 +62,10 @@ impl Host<'_> {
     }
 
     fn report_end(&mut self, drivers: &mut [Typed<dyn Driver>], ep: Ep, outcome: Result<()>) {
+        if let Some(of) = self.core.rail_of(ep) {
+            self.collect_parts(drivers, of);
+            return drop(self.core.remove(drivers, ep, outcome));
+        }
         while let Some(completion) = self.core.abandon_next(ep, outcome) {
             self.complete(completion);
         }

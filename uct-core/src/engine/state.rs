@@ -54,6 +54,8 @@ pub struct Core {
     pub(crate) settings: Settings,
     pub(crate) attributes: Attributes,
     pub(crate) domain: Arc<dyn Domain>,
+    /// That of all RDMA ports, if there are several.
+    pub(crate) port_domain: Option<Arc<dyn Domain>>,
 }
 
 pub(crate) struct OpenTransport {
@@ -91,6 +93,7 @@ impl Core {
             has_raw_receives: false,
             attributes: Attributes::new("", "", Features::empty(), 0),
             domain: Arc::new(PrivateDomain::new(settings)),
+            port_domain: None,
         })
     }
 
@@ -111,6 +114,16 @@ impl Core {
     pub fn link_and_switchboard<L: Link>(&mut self) -> (&mut L, &mut Switchboard) {
         let link = self.lanes.of_type().expect("the iface has that lane");
         (link, &mut self.switchboard)
+    }
+
+    /// The link of type `L` that was added after `nth` others of that type.
+    ///
+    /// # Panics
+    /// If there is none.
+    #[inline]
+    #[doc(hidden)] // For sibling crates, and no part of the API.
+    pub fn nth_link<L: Link>(&mut self, nth: usize) -> &mut L {
+        self.lanes.nth_of_type(nth).expect("the iface has that lane")
     }
 
     /// Whether a record of this `kind` may be [delivered](super::Host::deliver) now.

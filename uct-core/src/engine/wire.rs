@@ -77,6 +77,15 @@ pub(crate) const RAIL_RECORD: u16 = 283;
 pub(crate) const RAIL_REPORT: u16 = 284;
 /// The last record of a bond whose iface was dropped with nothing missing.
 pub(crate) const GOODBYE: u16 = 285;
+/// On a rail with a port: the handle that its bond has granted for a region; the rail's own grant and the region's length, or nothing
+/// if the grant has ended.
+pub(crate) const RAIL_GRANT: u16 = 286;
+/// A bond's put that no port can carry: a handle and an offset; the bytes.
+pub(crate) const WINDOW_PUT: u16 = 287;
+/// The same for a get, with its length. One of no length names no region, and asks only whether all before it has come.
+pub(crate) const WINDOW_GET: u16 = 288;
+/// The next bytes of the oldest such get. Each get has at least one.
+pub(crate) const WINDOW_DATA: u16 = 289;
 
 pub(crate) const NOT_FOR_RAILS: Error = Error::Protocol("it sent a record on a rail without its number");
 

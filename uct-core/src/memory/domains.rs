@@ -45,6 +45,6 @@ impl Domain for Domains {
     }
 
     fn expect_loans(&self, memory: &Owner<'_>, for_peers: bool) {
-        self.buffers.expect_loans(memory, for_peers);
+        self.all.iter().for_each(|domain| domain.expect_loans(memory, for_peers));
     }
 }

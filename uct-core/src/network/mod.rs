@@ -114,6 +114,9 @@ impl Network {
         self.viewpoint.routes(peer)
     }
 
+    /// What it means that a connection [is lost](Self::is_lost).
+    pub const LOST: Error = Error::Unreachable("its host has stopped answering");
+
     pub(crate) fn links_to(&self, peer: &Location) -> Vec<SocketAddr> {
         self.viewpoint.links(peer)
     }

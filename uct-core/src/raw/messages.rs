@@ -4,6 +4,7 @@ use std::ptr::NonNull;
 
 use ucs::racy::Racy;
 
+use crate::engine::bond::BONDED;
 use crate::engine::endpoint::{Endpoint, Waiter};
 use crate::request::{Entry, Index, Kind, Notify, Requests, Stage};
 use crate::tag::{Filter, Header, Tagged};
@@ -27,7 +28,9 @@ impl Until {
     /// Whether it comes true as soon as the link has taken the message.
     #[inline(always)]
     fn is_on_send(self, endpoint: &Endpoint) -> bool {
-        endpoint.delivers_on_send && (self == Self::Sent || (self == Self::Delivered && !endpoint.is_network))
+        // A bond can hold a record back.
+        let has_left = endpoint.delivers_on_send && endpoint.lane != BONDED;
+        has_left && (self == Self::Sent || (self == Self::Delivered && !endpoint.is_network))
     }
 }
 

@@ -17,6 +17,7 @@ use super::greeting::{Greeting, MAGIC, Unheard, VERSION, Verdict};
 use super::source::Source;
 use super::{Extent, Notice, Switchboard};
 use crate::encryption::Proof;
+use crate::engine::bond::RailId;
 use crate::engine::endpoint::Endpoints;
 use crate::error::warn_aloud;
 use crate::listener::HUNG_UP;
@@ -210,9 +211,10 @@ impl Switchboard {
         let transport = hello.transports().find_map(rank_of).ok_or(Verdict::NoTransport)?;
         let (peer, invitation) = (hello.iface.get(), hello.invitation.get());
         if hello.rail != 0 {
-            if !self.carries_rails(transport) {
-                return Err(Verdict::NoTransport);
-            }
+            let transport = self
+                .carriers
+                .for_call(transport, RailId::decode(hello.rail.get()))
+                .ok_or(Verdict::NoTransport)?;
             return Ok((self.add_line(endpoints.admit_rail(), peer).ep, transport));
         }
         let is_connecting =

@@ -35,7 +35,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const NOBODY: Error = Error::Unreachable(
     "nothing listens at its address: it has ended, or is on another host or network namespace",
 );
-const LOST: Error = Error::Unreachable("its host has stopped answering");
+const NO_WAY: Error = Error::Unreachable("there is no route to its host, or a firewall rejects the call");
 const SOMETHING_ELSE: Error = Error::Unreachable("something else now listens at its address");
 const NOTHING_IN_COMMON: Error =
     Error::Unreachable("it has no transport in common with this iface; check UCT_TLS on both sides");
@@ -89,7 +89,7 @@ impl Dial {
             socket: None,
             answer: None,
             is_elsewhere: false,
-            proposal: Proposal::None,
+            proposal: Proposal::Bond { links: Vec::new(), offer: None },
             since: Instant::now(),
             tried: Vec::new(),
             earliest_failure,
@@ -180,7 +180,7 @@ impl Line {
 }
 
 fn dial_at(lines: &mut [Option<Line>], index: usize) -> Option<&mut Dial> {
-    lines.get_mut(index)?.as_mut().filter(|line| line.connection.is_none())?.dial.as_deref_mut()
+    lines.get_mut(index)?.as_mut().filter(|line| !line.is_connected())?.dial.as_deref_mut()
 }
 
 fn begin_to_connect(address: &SocketAddrAny, network: Option<&Network>) -> Result<Arc<PrivateFd>, Step> {
@@ -200,6 +200,7 @@ fn connect_failed(errno: Errno) -> Step {
         // A Unix socket's backlog is full.
         Errno::AGAIN | Errno::INTR => Step::CallAgain,
         Errno::CONNREFUSED | Errno::NOENT => Step::TryNextRoute(NOBODY),
+        Errno::HOSTUNREACH | Errno::NETUNREACH => Step::TryNextRoute(NO_WAY),
         _ => Step::TryNextRoute(Error::os("connect", errno)),
     }
 }
@@ -220,7 +221,7 @@ impl Switchboard {
     ) {
         tracing::debug!(transport = transport.map(|rank| self.transports[rank].0), ep = ep.index(), %error, "set-up failed");
         let Some(line) = self.line(ep) else { return };
-        (line.connection, line.abandoned_calls) = (None, None);
+        (line.connection, line.is_bond, line.abandoned_calls) = (None, false, None);
         line.strike(transport.map_or(u64::MAX, |rank| 1 << rank), &Reason::Failed(error));
         match &mut line.dial {
             Some(dial) => {
@@ -272,7 +273,9 @@ impl Switchboard {
             names.reverse();
         }
         hello.secret = peer.secret;
-        proposal.make(&mut hello, socket, self.network.as_ref());
+        if let Some(network) = &self.network {
+            proposal.make(&mut hello, (socket, &route.target), network, &self.carriers);
+        }
         let (hello, need) =
             (hello.with_transports(names.into_iter()), self.encrypt.need_towards(&*socket, *is_elsewhere));
         *answer = Some(Asking::start(socket.as_fd(), hello, *peer, &self.keys, need));
@@ -326,7 +329,7 @@ impl Switchboard {
                 let exchange = dial.answer.take().map(|asking| asking.exchange);
                 let (cipher, proof) = exchange.map_or((None, None), |it| (it.cipher_after(answer), it.proof));
                 dial.deadline = None;
-                let bonding = dial.proposal.outcome(dial.peer, answer);
+                let bonding = dial.bonding(answer, transport, &self.carriers);
                 line.strike(lacked, &Reason::PeerLacksIt);
                 return Ok(socket.map(|socket| {
                     self.open(ep, (socket, cipher), transport, (answer, proof), true, bonding)
@@ -358,9 +361,7 @@ impl Switchboard {
                 dial.pause = (dial.pause * 2).min(LONGEST_PAUSE);
             }
             Step::TryNextRoute(error) => {
-                if let Some(Route { target: Target::Address(address), .. }) = dial.routes.last() {
-                    dial.tried.extend(SocketAddr::try_from(address.clone()));
-                }
+                dial.tried.extend(dial.routes.last().and_then(|route| route.target.ip_address()));
                 let ruled_out = dial.routes.pop().map_or(0, |route| route.transports & !dial.offered());
                 line.passed_over.extend(ranks(ruled_out).map(|rank| (rank, Reason::Failed(error))));
                 dial.note_failure(error);
@@ -388,7 +389,7 @@ impl Switchboard {
                 (None, _) => self.start_call(index).unwrap_or_else(Step::TryNextRoute),
                 (Some(socket), Some(network)) if dial.answer.is_some() => {
                     dial.deadline = Some(now + network.check_interval());
-                    if network.is_lost(socket) { Step::Fail(LOST) } else { Step::Waiting }
+                    if network.is_lost(socket) { Step::Fail(Network::LOST) } else { Step::Waiting }
                 }
                 (Some(_), network) => dial.race(network.as_ref(), self.timeout, now),
             };

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
-use zerocopy::little_endian::{U16, U64};
+use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, TryFromBytes};
 
 pub(super) const MAGIC: [u8; 6] = *b"UCTSWB";
@@ -42,8 +42,9 @@ pub(super) struct Greeting {
     pub(super) transports: [u8; MAX_NAMES],
     /// The token of a bond, or zero. The answer repeats it to agree to a new one.
     pub(super) bond: U64,
-    /// For a new bond, how many rails it is to have.
-    pub(super) rails: U64,
+    /// For a new bond, how many rails it is to have on sockets, and on RDMA ports.
+    pub(super) sockets: U32,
+    pub(super) ports: U32,
     /// For a call that adds to a bond, which rail it is.
     pub(super) rail: U64,
 }

@@ -91,7 +91,7 @@ impl Switchboard {
     /// Notes that the client of `ep` can no longer call on its socket to the listener, for this reason.
     pub(super) fn stop_expecting(&mut self, endpoints: &mut Endpoints, ep: Ep, why: Error) {
         let Some(line) = self.line(ep) else { return };
-        if std::mem::take(&mut line.is_expected) && line.connection.is_none() {
+        if std::mem::take(&mut line.is_expected) && !line.is_connected() {
             endpoints.update(ep, |endpoint| endpoint.end(Err(why)));
         }
     }

@@ -19,6 +19,8 @@ pub(super) struct Line {
     pub(super) ep: Ep,
     pub(super) peer: u64,
     pub(super) connection: Option<Connection>,
+    /// Its connection has gone to its first rail.
+    pub(super) is_bond: bool,
     /// This side's ways to the peer, until the endpoint is established. They rest while it has a connection.
     pub(super) dial: Option<Box<Dial>>,
     /// The number that a listener has given its client, or zero.
@@ -42,6 +44,12 @@ pub(super) struct Connection {
     process: Option<PrivateFd>,
 }
 
+impl Line {
+    pub(super) fn is_connected(&self) -> bool {
+        self.connection.is_some() || self.is_bond
+    }
+}
+
 impl Switchboard {
     pub(super) fn line(&mut self, ep: Ep) -> Option<&mut Line> {
         self.lines.get_mut(ep.index())?.as_mut().filter(|line| line.ep == ep)
@@ -55,6 +63,7 @@ impl Switchboard {
             ep,
             peer,
             connection: None,
+            is_bond: false,
             dial: None,
             invitation: 0,
             is_expected: false,
@@ -99,7 +108,7 @@ impl Switchboard {
     pub(crate) fn hand_over(&mut self, bond: Ep, rail: Ep) {
         let Some(line) = self.line(bond) else { return };
         let (peer, connection) = (line.peer, line.connection.take());
-        (line.dial, line.is_expected) = (None, false);
+        line.is_bond = true;
         if let Some(Connection { socket, wanted, .. }) = &connection {
             self.watch.change(socket, Source::Socket(rail.index()), *wanted);
         }
@@ -180,7 +189,11 @@ impl Switchboard {
 
     /// Why the transport of this rank does not carry `ep`, as far as that is known.
     pub(crate) fn reason_against(&self, ep: Ep, rank: usize, has_chosen: bool) -> Option<Reason> {
-        let line = self.lines.get(ep.index())?.as_ref()?;
+        let line = self
+            .lines
+            .get(ep.index())?
+            .as_ref()
+            .filter(|_| self.carriers.only_for_rails() >> rank & 1 == 0)?;
         if self.transports[rank].1 == Extent::Itself && line.peer != self.identity.iface {
             return Some(Reason::OnlyItself);
         }

@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 use address::Address;
 use answer::Caller;
 pub(crate) use answer::{HANDSHAKE_TIME, SHORT_REST};
-pub(crate) use bonding::{BondTerms, Bonding};
+pub(crate) use bonding::{BondTerms, Bonding, Carriers};
 use greeting::{Greeting, MAX_NAMES};
 pub(crate) use invitation::CallState;
 use line::Line;
@@ -62,6 +62,8 @@ pub enum Signal {
         cipher: Option<Cipher>,
         /// The name of the transport.
         transport: &'static str,
+        /// It is one of several ways to its peer, and so should fail soon when its link does.
+        is_rail: bool,
     },
     /// The endpoint's socket has bytes, has hung up, or has the room that was [asked for](Switchboard::want).
     Readable(Ep),
@@ -106,9 +108,7 @@ pub struct Switchboard {
     timeout: Duration,
     /// By rank.
     transports: Vec<(&'static str, Extent)>,
-    /// A bit for each of those that carries rails.
-    rail_transports: u64,
-    max_rails: usize,
+    pub(crate) carriers: Carriers,
     unix: Option<UnixSockets>,
     network: Option<Network>,
     listeners: Vec<(PrivateFd, Extent)>,
@@ -143,8 +143,7 @@ impl Switchboard {
             address: Vec::new(),
             timeout: settings.get(&CONNECT_TIMEOUT),
             transports: Vec::new(),
-            rail_transports: 0,
-            max_rails: settings.get(&MAX_RAILS).0,
+            carriers: Carriers::new(settings.get(&MAX_RAILS).0),
             unix: None,
             network: None,
             listeners: Vec::new(),
@@ -330,9 +329,10 @@ impl Switchboard {
         self.watch.remove(fd);
     }
 
-    /// A bit for each transport of this extent, by rank.
+    /// A bit for each transport of this extent that a first call can offer, by rank.
     fn of_extent(&self, extent: Extent) -> u64 {
-        self.transports.iter().enumerate().filter(|(_, it)| it.1 == extent).map(|(rank, _)| 1 << rank).sum()
+        let ranks = self.transports.iter().enumerate().filter(|(_, it)| it.1 == extent);
+        ranks.map(|(rank, _)| 1 << rank).sum::<u64>() & !self.carriers.only_for_rails()
     }
 
     fn greeting(&self, verdict: u64) -> Greeting {

@@ -1,5 +1,6 @@
 //! The ways to a peer: which sockets to call in turn, and which transports to offer on each.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -46,6 +47,13 @@ pub(super) enum Target {
     /// The connection to a listener. It serves for one call, and offers the last transport first, since that asks
     /// least of the network.
     Connected(Arc<PrivateFd>),
+}
+
+impl Target {
+    pub(super) fn ip_address(&self) -> Option<SocketAddr> {
+        let Self::Address(address) = self else { return None };
+        address.clone().try_into().ok()
+    }
 }
 
 pub(super) fn ranks(transports: u64) -> impl DoubleEndedIterator<Item = usize> {
@@ -121,8 +129,7 @@ impl Switchboard {
 
         let offered = routes.iter().fold(0, |all, route| all | route.transports);
         let unrouted = if is_on_network { on_network & !offered } else { 0 };
-        let links = self.network.iter().flat_map(|network| network.links_to(&address.location));
-        let proposal = Proposal::over(links.take(self.max_rails).collect());
+        let links = self.network.iter().flat_map(|network| network.links_to(&address.location)).collect();
         let Some(line) = self.line(ep) else { return };
         let reason = |rank: usize| {
             if unrouted >> rank & 1 == 1 { Reason::Failed(NO_ROUTE) } else { Reason::PeerLacksIt }
@@ -130,7 +137,7 @@ impl Switchboard {
         line.passed_over.extend(ranks((on_host | on_network) & !offered).map(|rank| (rank, reason(rank))));
         let mut dial =
             Dial::new(address.identity, routes, (unrouted != 0).then_some(NO_ROUTE), earliest_failure);
-        (dial.is_elsewhere, dial.proposal) = (is_elsewhere, proposal);
+        (dial.is_elsewhere, dial.proposal) = (is_elsewhere, Proposal::Bond { links, offer: None });
         line.dial = Some(dial.into());
         self.dial(endpoints, ep.index());
     }

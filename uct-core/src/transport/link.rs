@@ -21,6 +21,10 @@ pub type Fill<'a> = &'a mut dyn FnMut(RacyMut<'_>) -> Result<usize>;
 /// The most bytes that the engine puts before a message's worth in one record.
 pub const MAX_HEADER: usize = 64;
 
+/// What a record on a rail has besides. See [`Signal::Opened`].
+#[doc(hidden)] // For sibling crates, and no part of the API.
+pub const RAIL_HEADER: usize = 16;
+
 /// The most parts in the body of a [bulk record](Link::send_bulk).
 pub const MAX_BULK_PARTS: usize = 128;
 
@@ -70,12 +74,6 @@ pub trait Link: Any + Send {
 
     /// Has the iface's fd wake when [`has_room`](Self::has_room) comes true. It is asked once more afterwards.
     fn wake_on_room(&mut self, _ep: Ep) {}
-
-    /// Whether an endpoint may use several of its connections at once, one on each link to the peer.
-    #[doc(hidden)] // For sibling crates, and no part of the API.
-    fn carries_rails(&self) -> bool {
-        false
-    }
 
     /// Whether it acts on [`set_corked`](Self::set_corked).
     fn gathers(&self) -> bool {

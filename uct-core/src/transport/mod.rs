@@ -13,7 +13,7 @@ mod table;
 mod window;
 
 pub(crate) use key::Key;
-pub use link::{Driver, Fill, Grant, Link, MAX_BULK_PARTS, MAX_HEADER};
+pub use link::{Driver, Fill, Grant, Link, MAX_BULK_PARTS, MAX_HEADER, RAIL_HEADER};
 pub use setup::Setup;
 pub(crate) use table::{Id, Table, VACANT};
 pub use window::{Direction, Reach, Started, Window};
@@ -24,7 +24,7 @@ pub use crate::encryption::Cipher;
 pub use crate::engine::InlineLane;
 pub use crate::engine::wire::write_record;
 pub use crate::engine::{Core, Engine, Host};
-pub use crate::memory::{Block, InFlight, Owner, Piece, PrivateDomain, Registration, Registrations};
+pub use crate::memory::{Block, InFlight, Owner, Part, Piece, PrivateDomain, Registration, Registrations};
 #[doc(hidden)] // For sibling crates, and no part of the API.
 pub use crate::network::Network;
 pub use crate::switchboard::{Signal, Switchboard};

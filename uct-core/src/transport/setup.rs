@@ -80,7 +80,7 @@ impl Setup {
         self.engine.drivers.push(Typed::driver(driver));
     }
 
-    /// Offers peers a transport, which the lane of `L` carries. Its features say whom it reaches: with
+    /// Offers peers a transport, which the last lane of `L` carries. Its features say whom it reaches: with
     /// [`INTER_HOST`](Features::INTER_HOST) its endpoints get a TCP socket, and else a Unix socket.
     ///
     /// # Errors
@@ -95,15 +95,27 @@ impl Setup {
     ) -> Result<(), SetupError> {
         let core = &mut self.engine.core;
         let lane =
-            core.lanes.list.iter().position(|lane| lane.link.is::<L>()).expect("the lane was added first");
+            core.lanes.list.iter().rposition(|lane| lane.link.is::<L>()).expect("the lane was added first");
         core.switchboard.offer(&attributes, &self.settings)?;
-        if core.lanes.link(lane).carries_rails() {
-            core.switchboard.allow_rails();
-        }
         core.lanes.list[lane].is_network |= attributes.features.contains(Features::INTER_HOST);
         tracing::debug!(transport = attributes.transport, device = attributes.device, "opened");
         core.transports.push(OpenTransport { attributes, domain, lane });
         Ok(())
+    }
+
+    /// Lets an endpoint have a connection of the last transport on each link to its peer.
+    #[doc(hidden)] // For sibling crates, and no part of the API.
+    pub fn carry_rails_on_sockets(&mut self) {
+        let core = &mut self.engine.core;
+        core.switchboard.carriers.sockets = core.transports.len().checked_sub(1);
+    }
+
+    /// Lets an endpoint use the last transport, which has one RDMA port, beside others. The network `interfaces` fail with it.
+    #[doc(hidden)] // For sibling crates, and no part of the API.
+    pub fn carry_rails_on_port(&mut self, interfaces: &[String]) {
+        let core = &mut self.engine.core;
+        core.switchboard.carriers.ports.extend(core.transports.len().checked_sub(1));
+        core.switchboard.carriers.interfaces.extend_from_slice(interfaces);
     }
 
     /// The attributes of each transport so far.
@@ -146,6 +158,10 @@ impl Setup {
             (core.attributes.transport, core.attributes.device) = label;
         }
         core.domain = Domains::join(core.transports.iter().map(|it| (it.attributes.features, &it.domain)));
+        let ports: Vec<_> =
+            core.switchboard.carriers.ports.iter().map(|&rank| &core.transports[rank]).collect();
+        core.port_domain = (ports.len() > 1)
+            .then(|| Domains::join(ports.iter().map(|it| (it.attributes.features, &it.domain))));
         core.switchboard.publish();
         Ok(self.engine.into())
     }

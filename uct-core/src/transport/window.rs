@@ -4,8 +4,8 @@ use std::fmt::Debug;
 
 use ucs::racy::{Memory, Racy};
 
-use super::{Fill, InFlight, Link};
-use crate::{Atomic, Refused, Result, Token};
+use super::{Fill, InFlight, Link, Part};
+use crate::{Atomic, Error, Refused, Result, Token};
 
 /// How an imported region is reached.
 #[derive(Debug)]
@@ -41,7 +41,7 @@ pub enum Started<T, D = ()> {
 /// [attached](Link::attach) it.
 ///
 /// # Errors
-/// After [`Error::WouldBlock`](crate::Error::WouldBlock) the engine waits for [`Link::has_room`]. Any other
+/// After [`Error::WouldBlock`] the engine waits for [`Link::has_room`]. Any other
 /// error goes to the caller, and does not end the endpoint.
 #[expect(clippy::missing_errors_doc, reason = "they stand once, above")]
 pub trait Window: Debug + Send {
@@ -87,6 +87,24 @@ pub trait Window: Debug + Send {
         _local: &mut InFlight,
     ) -> bool {
         false
+    }
+
+    /// For a rail: starts to write `bytes`, at most a message's worth. The driver [reports the end](super::Host::finished).
+    #[doc(hidden)] // For sibling crates, and no part of the API.
+    fn start_write(&self, _link: &mut dyn Link, _offset: u64, _bytes: &[u8]) -> Result<()> {
+        Err(Error::Denied)
+    }
+
+    /// The same, to move `part`, which it keeps until then.
+    #[doc(hidden)] // For sibling crates, and no part of the API.
+    fn start_part(
+        &self,
+        _link: &mut dyn Link,
+        _offset: u64,
+        _direction: Direction,
+        _part: Part,
+    ) -> Result<()> {
+        Err(Error::Denied)
     }
 
     /// Applies `op` to an aligned word. Without a token, nobody wants the old value.

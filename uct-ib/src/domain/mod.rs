@@ -63,6 +63,11 @@ impl VerbsDomain {
         self.budget.budget.max_bytes()
     }
 
+    /// The same, for one that is yet to be opened.
+    pub(crate) fn max_pinned_with(settings: &Settings) -> usize {
+        SharedBudget::of_this_process(settings).budget.max_bytes()
+    }
+
     /// Makes a queue, which most devices pin. If memory is short, it evicts and tries again.
     pub(crate) fn make_queue<T>(&self, make: impl FnMut() -> Result<T>) -> Result<T> {
         self.budget.budget.evicting(EVICTION_STEP, make)

@@ -7,14 +7,14 @@ use std::time::Instant;
 use uct_core::transport::{Core, Driver, Host, Network, Setup, Signal, Switchboard};
 use uct_core::{Attributes, Ep, Error, Features, Result, SetupError, Transport};
 
-use super::link::{MAX_MESSAGE, RcLink};
+use super::link::{Lane, MAX_MESSAGE, RcLink};
 use super::pairing::Pairing;
 use super::receive::{Inbound, Receiver};
 use super::side_channel::{Frame, Refusal, SideChannel};
 use super::slots::SLOT_LEN;
 use crate::domain::VerbsDomain;
 use crate::settings::{RC_MAX_RECEIVE_BUFFERS, RC_RECEIVE_BUFFERS, RC_SEND_BUFFERS};
-use crate::verbs::{Atomics, Failure};
+use crate::verbs::{Atomics, Failure, Patience};
 
 /// The most work that the device holds for all endpoints together.
 const MAX_WORK: usize = 4096;
@@ -31,6 +31,7 @@ struct Peer {
 /// The [`Driver`] of `rc`.
 #[derive(Debug)]
 pub(super) struct RcDriver {
+    lane: Lane,
     receiver: Receiver,
     peers: HashMap<usize, Peer>,
     /// Those that every `progress` looks at: they drain, catch up, or are about to end.
@@ -48,6 +49,7 @@ pub(super) struct RcDriver {
 
 impl RcDriver {
     pub(super) fn add_to(setup: &mut Setup, device: Option<&str>) -> Result<(), SetupError> {
+        let lane = Lane(setup.transports().filter(|it| it.transport == super::Rc::NAME).count());
         let settings = &setup.settings;
         let domain = VerbsDomain::open(device, settings)?;
         let port = domain.port();
@@ -58,7 +60,7 @@ impl RcDriver {
         let max_buffers =
             settings.get(&RC_MAX_RECEIVE_BUFFERS).0.min(most).min(domain.max_pinned() / 2 / SLOT_LEN);
         let max_work = MAX_WORK.min(port.max_cqe / 2);
-        let receiver = Receiver::new(&domain, buffers, max_buffers).map_err(failed)?;
+        let receiver = Receiver::new(lane, &domain, buffers, max_buffers).map_err(failed)?;
         let link = RcLink::new(domain.clone(), max_work, settings.get(&RC_SEND_BUFFERS).0).map_err(failed)?;
         let network = setup.listen(None)?;
 
@@ -71,6 +73,7 @@ impl RcDriver {
         let mut attributes = Attributes::new(super::Rc::NAME, &*port.name, features | atomics, MAX_MESSAGE);
         attributes.failure_deadline = network.failure_deadline();
         let mut driver = Self {
+            lane,
             receiver,
             peers: HashMap::new(),
             busy: BTreeSet::new(),
@@ -84,7 +87,9 @@ impl RcDriver {
         };
         driver.start(&mut setup.core().switchboard).map_err(failed)?;
         setup.add_lane(link, driver);
-        setup.add_transport::<RcLink>(attributes, domain)
+        setup.add_transport::<RcLink>(attributes, domain.clone())?;
+        setup.carry_rails_on_port(&port.interfaces);
+        Ok(())
     }
 
     fn start(&mut self, switchboard: &mut Switchboard) -> Result<()> {
@@ -96,15 +101,15 @@ impl RcDriver {
         if !std::mem::replace(&mut self.suspending, true) {
             self.advance_all(core);
         }
-        if core.link::<RcLink>().outbound.iter().any(|outbound| outbound.queue.qp.is_some()) {
+        if self.lane.link(core).outbound.iter().any(|outbound| outbound.queue.qp.is_some()) {
             return Err(Error::WouldBlock);
         }
         self.release(core)
     }
 
     fn release(&mut self, core: &mut Core) -> Result<()> {
-        let (link, switchboard) = core.link_and_switchboard::<RcLink>();
-        self.receiver.fds().for_each(|fd| switchboard.unwatch(fd));
+        self.receiver.fds().for_each(|fd| core.switchboard.unwatch(fd));
+        let link = self.lane.link(core);
         self.receiver.stop();
         link.slots.unpin();
         link.spare_windows.clear();
@@ -114,11 +119,10 @@ impl RcDriver {
 
     pub(super) fn restore(&mut self, core: &mut Core) -> Result<()> {
         if self.receiver.device.is_none() {
-            let (link, switchboard) = core.link_and_switchboard::<RcLink>();
             let restored = self.domain.resume().and_then(|()| {
-                link.slots.pin(&self.domain)?;
+                self.lane.link(core).slots.pin(&self.domain)?;
                 self.receiver.pin(&self.domain)?;
-                self.start(switchboard)
+                self.start(&mut core.switchboard)
             });
             restored.inspect_err(|_| _ = self.release(core))?;
         }
@@ -138,14 +142,14 @@ impl RcDriver {
         if !matches!(self.receiver.inbound.get(index), Some(Some(Inbound { fault: None, .. }))) {
             return;
         }
-        let is_usable = self.failure.map_or_else(|| self.give_credits(core.link(), index), Err);
+        let is_usable = self.failure.map_or_else(|| self.give_credits(self.lane.link(core), index), Err);
         let (Some(peer), Some(inbound)) = (self.peers.get_mut(&index), &mut self.receiver.inbound[index])
         else {
             return;
         };
         let device = self.receiver.device.as_ref().filter(|_| !self.suspending);
-        if let Err(error) =
-            is_usable.and_then(|()| peer.pairing.advance(core.link(), index, device, inbound.received))
+        if let Err(error) = is_usable
+            .and_then(|()| peer.pairing.advance(self.lane.link(core), index, device, inbound.received))
         {
             tracing::warn!(%error, "an rc connection could not be set up");
             peer.pairing.side.say(Frame::Refusal(Refusal::of(error)));
@@ -154,7 +158,7 @@ impl RcDriver {
             inbound.fault = Some(error);
         }
         inbound.is_probing = peer.pairing.is_probing();
-        let qp_number = core.link::<RcLink>().outbound[index].queue.qp.as_ref().map(|qp| qp.number());
+        let qp_number = self.lane.link(core).outbound[index].queue.qp.as_ref().map(|qp| qp.number());
         if let Some(old) = std::mem::replace(&mut peer.qp_number, qp_number) {
             self.receiver.by_qp.remove(&old);
         }
@@ -213,9 +217,9 @@ impl RcDriver {
         lost.into_iter().for_each(|ep| self.note_death(core, ep));
     }
 
-    fn add(&mut self, core: &mut Core, ep: Ep, side: SideChannel) {
-        let (index, pairing) = (ep.index(), Pairing::new(side));
-        core.link::<RcLink>().add(index);
+    fn add(&mut self, core: &mut Core, ep: Ep, pairing: Pairing) {
+        let index = ep.index();
+        self.lane.link(core).add(index);
         if self.receiver.inbound.len() <= index {
             self.receiver.inbound.resize_with(index + 1, || None);
         }
@@ -228,7 +232,7 @@ impl RcDriver {
     fn read_side_channel(&mut self, core: &mut Core, ep: Ep) {
         let index = ep.index();
         let Some(peer) = self.peers.get_mut(&index) else { return };
-        match peer.pairing.listen(&mut core.link::<RcLink>().outbound[index].new_keys) {
+        match peer.pairing.listen(&mut self.lane.link(core).outbound[index].new_keys) {
             Ok(is_there) => {
                 self.advance(core, index);
                 core.switchboard.hurry();
@@ -260,7 +264,8 @@ impl RcDriver {
         let (mut work, mut from) = (0, 0);
         while let Some(&index) = self.busy.range(from..).next() {
             from = index + 1;
-            work += self.receiver.inbound[index].as_mut().map_or(0, |inbound| inbound.catch_up(host));
+            work +=
+                self.receiver.inbound[index].as_mut().map_or(0, |inbound| inbound.catch_up(self.lane, host));
             self.busy.remove(&index);
             self.advance(host.core, index);
             if matches!(self.receiver.inbound[index], Some(Inbound { fault: Some(Error::PeerDied), .. })) {
@@ -276,7 +281,7 @@ impl RcDriver {
                     _ = self.busy.insert(index)
                 }
                 Some(fault) if !inbound.held || !peer.is_established => {
-                    let _ = peer.pairing.listen(&mut host.core.link::<RcLink>().outbound[index].new_keys);
+                    let _ = peer.pairing.listen(&mut self.lane.link(host.core).outbound[index].new_keys);
                     match fault {
                         _ if peer.pairing.goodbye == Some(inbound.received) => {
                             host.core.end(inbound.ep, Ok(()))
@@ -302,7 +307,10 @@ impl RcDriver {
 impl Driver for RcDriver {
     fn signal(&mut self, core: &mut Core, signal: Signal) {
         match signal {
-            Signal::Opened { ep, socket, cipher, .. } => self.add(core, ep, SideChannel::new(socket, cipher)),
+            Signal::Opened { ep, socket, cipher, is_rail, .. } => {
+                let patience = if is_rail { Patience::SHORT } else { Patience::LONG };
+                self.add(core, ep, Pairing::new(SideChannel::new(socket, cipher), patience));
+            }
             Signal::Readable(ep) => self.read_side_channel(core, ep),
             Signal::Died(ep) => self.note_death(core, ep),
             Signal::Device => {
@@ -321,8 +329,8 @@ impl Driver for RcDriver {
     }
 
     fn poll(&mut self, host: &mut Host<'_>) -> usize {
-        while let Some(index) = host.core.link::<RcLink>().failed.pop() {
-            host.core.link::<RcLink>().outbound[index]
+        while let Some(index) = self.lane.link(host.core).failed.pop() {
+            self.lane.link(host.core).outbound[index]
                 .failure
                 .into_iter()
                 .for_each(|it| self.receiver.note_fault(index, it));
@@ -346,7 +354,7 @@ impl Driver for RcDriver {
 
     /// It counts work that the peer's device has not acknowledged, and then the bytes of the goodbye.
     fn undelivered(&mut self, core: &mut Core, ep: Ep) -> usize {
-        let (link, index) = (core.link::<RcLink>(), ep.index());
+        let (link, index) = (self.lane.link(core), ep.index());
         let Some(Peer { pairing: Pairing { side, .. }, .. }) = self.peers.get_mut(&index) else { return 0 };
         link.outbound[index].is_leaving = true;
         if !link.drain(index) {
@@ -360,7 +368,7 @@ impl Driver for RcDriver {
     }
 
     fn detach(&mut self, core: &mut Core, ep: Ep) {
-        let (link, index) = (core.link::<RcLink>(), ep.index());
+        let (link, index) = (self.lane.link(core), ep.index());
         if let Some(peer) = self.peers.remove(&index) {
             if let credits @ 1.. = link.outbound[index].their_credits {
                 self.receiver.promised.remove(credits);
@@ -379,7 +387,7 @@ impl Driver for RcDriver {
     fn arm(&mut self, core: &mut Core) -> bool {
         self.act_on_events();
         if self.peers.is_empty() {
-            self.tidy_up(core.link());
+            self.tidy_up(self.lane.link(core));
             return true;
         }
         let has_work = |&index: &usize| {
@@ -390,12 +398,12 @@ impl Driver for RcDriver {
         };
         if self.busy.iter().any(has_work)
             || !self.receiver.troubled.is_empty()
-            || !core.link::<RcLink>().failed.is_empty()
+            || !self.lane.link(core).failed.is_empty()
         {
             return false;
         }
         let armed = self.receiver.device.as_ref().is_none_or(|device| device.cq.arm().is_ok());
-        if !armed || self.receiver.refill(core.link()) != Ok(false) {
+        if !armed || self.receiver.refill(self.lane.link(core)) != Ok(false) {
             return false;
         }
         if !self.suspects.is_empty() {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ucs::racy::RacyMut;
-use uct_core::transport::{Block, Fill, Grant, Link, MAX_HEADER, Reach};
+use uct_core::transport::{Block, Core, Fill, Grant, Link, MAX_HEADER, Reach};
 use uct_core::{Completion, Ep, Error, Result};
 
 use super::grants::{Binder, Grants};
@@ -20,6 +20,17 @@ use crate::verbs::Mw;
 pub(super) const MAX_MESSAGE: usize = 8 << 10;
 /// The kind of a send that only returns credits, and needs none.
 pub(super) const CREDITS_ONLY: u16 = u16::MAX;
+
+/// Which of an iface's `rc` lanes, of which it has one for each port.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lane(pub(super) usize);
+
+impl Lane {
+    #[inline]
+    pub(super) fn link(self, core: &mut Core) -> &mut RcLink {
+        core.nth_link(self.0)
+    }
+}
 
 /// The way to one peer.
 #[derive(Debug, Default)]
@@ -340,7 +351,7 @@ impl End {
                 Some(completion)
             }
             Self::Read(token) | Self::Fetch(token) => Some(Completion::new(token, result)),
-            Self::Silent => None,
+            Self::Silent | Self::Part(_) => None,
         }
     }
 }

@@ -12,11 +12,16 @@ mod slots;
 mod window;
 
 use ucs::settings::Entry;
+use uct_core::settings::{MAX_RAILS, NET_DEVICES};
 use uct_core::transport::Setup;
 use uct_core::{Device, Result, Settings, SetupError, Transport};
 
 use self::driver::RcDriver;
 use crate::domain::VerbsDomain;
+use crate::verbs::Port;
+
+/// Each port pins its buffers and all regions anew. Below this limit, they would crowd each other out.
+const PINNED_FOR_FURTHER_PORTS: usize = 256 << 20;
 
 uct_core::iface! {
     /// The `rc` transport: InfiniBand and RoCE through verbs.
@@ -73,6 +78,22 @@ impl Rc {
     /// If the device cannot be opened or memory not be pinned. The iface is then still suspended.
     pub fn restore(&mut self) -> Result<()> {
         self.0.halves::<RcDriver>().and_then(|(driver, core)| driver.restore(core))
+    }
+
+    /// Adds the other ports that are like the one in `setup`, for endpoints to use together. One that cannot be opened is left out.
+    #[doc(hidden)] // For `uct::Worker`, and no part of the API.
+    pub fn add_further_ports(setup: &mut Setup) {
+        let Some(first) = setup.transports().find(|it| it.transport == Self::NAME) else { return };
+        if VerbsDomain::max_pinned_with(&setup.settings) < PINNED_FOR_FURTHER_PORTS {
+            return;
+        }
+        let (settings, ports) = (&setup.settings, Port::like(&first.device, &setup.settings));
+        let (allowed, most) = (settings.get(&NET_DEVICES), settings.get(&MAX_RAILS).0 - 1);
+        for port in ports.iter().filter(|name| allowed.allows(name)).take(most) {
+            if let Err(error) = RcDriver::add_to(setup, Some(port)) {
+                tracing::warn!(port, %error, "a further port is not used");
+            }
+        }
     }
 
     pub(crate) fn verbs_domain(&self) -> &VerbsDomain {

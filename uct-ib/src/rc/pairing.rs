@@ -14,7 +14,7 @@ use super::link::RcLink;
 use super::receive::Device;
 use super::send_queue::{DEPTH, Work};
 use super::side_channel::{Frame, Heard, Refusal, SideChannel};
-use crate::verbs::{Qp, QpAddress};
+use crate::verbs::{Patience, Qp, QpAddress};
 
 /// Frames from one peer in one `progress`.
 const MAX_FRAMES: usize = 256;
@@ -37,6 +37,7 @@ enum Phase {
 #[derive(Debug)]
 pub(super) struct Pairing {
     pub(super) side: SideChannel,
+    patience: Patience,
     phase: Phase,
     round: u64,
     their_round: u64,
@@ -52,9 +53,10 @@ pub(super) struct Pairing {
 }
 
 impl Pairing {
-    pub(super) fn new(side: SideChannel) -> Self {
+    pub(super) fn new(side: SideChannel, patience: Patience) -> Self {
         Self {
             side,
+            patience,
             phase: Phase::Unconnected,
             round: 0,
             their_round: 0,
@@ -202,7 +204,7 @@ impl Pairing {
             }
         };
         if let Some((_, address)) = self.their_address.as_ref().filter(|(round, _)| *round == self.round) {
-            qp.connect(address)?;
+            qp.connect(address, self.patience)?;
             link.renew_grants(index, |grant, key| self.side.say(Frame::Key { grant, key }))?;
             self.side
                 .say(Frame::Ready { round: self.round, credits: link.outbound[index].their_credits as u64 });

@@ -9,7 +9,7 @@ use uct_core::transport::Host;
 use uct_core::{Ep, Error, Result};
 
 use super::credits::Promised;
-use super::link::{CREDITS_ONLY, MAX_MESSAGE, RcLink};
+use super::link::{CREDITS_ONLY, Lane, MAX_MESSAGE, RcLink};
 use super::send_queue::{End, SEND, immediate};
 use super::slots::{PER_CHUNK, SLOT_LEN, Slots};
 use crate::domain::VerbsDomain;
@@ -45,6 +45,7 @@ pub(super) struct Inbound {
 pub(super) struct Receiver {
     // Declared before the slots, which the receive queue uses. Queue pairs hold it too, and end earlier.
     pub(super) device: Option<Device>,
+    lane: Lane,
     slots: Slots,
     max_slots: usize,
     pub(super) promised: Promised,
@@ -62,13 +63,14 @@ pub(super) struct Receiver {
 }
 
 impl Receiver {
-    pub(super) fn new(domain: &VerbsDomain, buffers: usize, max_buffers: usize) -> Result<Self> {
+    pub(super) fn new(lane: Lane, domain: &VerbsDomain, buffers: usize, max_buffers: usize) -> Result<Self> {
         let mut slots = Slots::default();
         while slots.len() < buffers {
             slots.grow(domain)?;
         }
         Ok(Self {
             device: None,
+            lane,
             max_slots: slots.len().max(max_buffers / PER_CHUNK * PER_CHUNK),
             slots,
             promised: Promised::default(),
@@ -165,7 +167,7 @@ impl Receiver {
     /// Acts on one batch of completions. Returns how many there were, and whether that emptied the queue.
     pub(super) fn poll(&mut self, host: &mut Host<'_>) -> Result<(usize, bool)> {
         let is_fresh = self.next == self.polled;
-        if !self.refill(host.core.link())? {
+        if !self.refill(self.lane.link(host.core))? {
             // A handler's panic may have left some.
             return if self.slots.free.is_empty() {
                 Ok((0, true))
@@ -238,7 +240,7 @@ impl Receiver {
             return;
         }
         let (Some(inbound), outbound) =
-            (&mut self.inbound[index], &mut host.core.link::<RcLink>().outbound[index])
+            (&mut self.inbound[index], &mut self.lane.link(host.core).outbound[index])
         else {
             return;
         };
@@ -259,7 +261,7 @@ impl Receiver {
             inbound.held |= inbound.backlog.is_empty();
             inbound.backlog.push_back((kind, record.to_vec()));
         } else {
-            host.core.link::<RcLink>().owe_credits(index, 1);
+            self.lane.link(host.core).owe_credits(index, 1);
             host.deliver(inbound.ep, kind, record);
         }
     }
@@ -268,13 +270,13 @@ impl Receiver {
     fn report(&mut self, host: &mut Host<'_>, index: usize, done: &sys::ibv_wc) {
         let Some(ep) = self.inbound[index].as_ref().map(|inbound| inbound.ep) else { return };
         if self.succeeded(index, done) {
-            host.core.link::<RcLink>().outbound[index].queue.complete(done.wr_id);
+            self.lane.link(host.core).outbound[index].queue.complete(done.wr_id);
         }
-        while let Some(work) = host.core.link::<RcLink>().retire(index) {
+        while let Some(work) = self.lane.link(host.core).retire(index) {
             let Some(end) = work.end else { continue };
             let len = work.slot.map_or(0, |slot| {
-                host.core
-                    .link::<RcLink>()
+                self.lane
+                    .link(host.core)
                     .slots
                     .bytes(slot)
                     .readable()
@@ -294,14 +296,14 @@ impl Receiver {
 
 impl Inbound {
     /// Delivers its backlog as far as the engine takes it, and returns how many records that was.
-    pub(super) fn catch_up(&mut self, host: &mut Host<'_>) -> usize {
+    pub(super) fn catch_up(&mut self, lane: Lane, host: &mut Host<'_>) -> usize {
         let mut work = 0;
         while let Some(&(kind, _)) = self.backlog.front().filter(|_| !self.held) {
             self.held = !host.core.accepts(self.ep, kind);
             if !self.held
                 && let Some((_, record)) = self.backlog.pop_front()
             {
-                host.core.link::<RcLink>().owe_credits(self.ep.index(), 1);
+                lane.link(host.core).owe_credits(self.ep.index(), 1);
                 host.deliver(self.ep, kind, record[..].into());
                 work += 1;
             }

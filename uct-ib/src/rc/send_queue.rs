@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use uct_core::transport::InFlight;
+use uct_core::transport::{InFlight, Part};
 use uct_core::{Result, Token};
 
 use super::slots::Segment;
@@ -51,6 +51,7 @@ pub(super) enum Verb {
 #[derive(Debug)]
 pub(super) enum End {
     Transfer(Token, InFlight),
+    Part(#[expect(dead_code, reason = "held for its memory")] Part),
     /// The bytes are in the slot.
     Read(Token),
     Fetch(Token),

@@ -3,13 +3,13 @@
 
 use ucs::alloc::{Method, Request};
 use ucs::racy::{Memory, RacyMut};
-use uct_core::transport::MAX_HEADER;
+use uct_core::transport::{MAX_HEADER, RAIL_HEADER};
 use uct_core::{Error, Result};
 
 use super::link::MAX_MESSAGE;
 use crate::domain::{Pin, VerbsDomain};
 
-pub(super) const SLOT_LEN: usize = MAX_MESSAGE + MAX_HEADER;
+pub(super) const SLOT_LEN: usize = (MAX_MESSAGE + MAX_HEADER + RAIL_HEADER).next_multiple_of(64);
 pub(super) const PER_CHUNK: usize = 64;
 
 /// Registered bytes, as the device names them.

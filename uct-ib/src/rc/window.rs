@@ -1,8 +1,8 @@
 //! RDMA and atomics on a peer's registered region.
 
 use ucs::racy::Racy;
-use uct_core::transport::{Direction, Fill, Grant, InFlight, Link, Started, Window};
-use uct_core::{Atomic, AtomicOp, Refused, Result, Token};
+use uct_core::transport::{Direction, Fill, Grant, InFlight, Link, Part, Piece, Started, Window};
+use uct_core::{Atomic, AtomicOp, Error, Refused, Result, Token};
 
 use super::link::RcLink;
 use super::send_queue::{End, Remote, Verb, Work};
@@ -42,15 +42,55 @@ impl RemoteRegion {
         let key = link.outbound[self.index].new_keys.get(&self.grant).copied().unwrap_or(key);
         Remote { address: address.wrapping_add(offset), key }
     }
+
+    fn fill_write(&self, link: &mut RcLink, offset: u64, max_len: usize, fill: Fill<'_>) -> Result<Work> {
+        link.check_room(self.index, false)?;
+        let (local, slot) = link.fill_slot(max_len, fill)?;
+        Ok(Work::in_slot(Verb::Write(self.at(link, offset)), local, slot))
+    }
+
+    /// Pins each of `pieces` and queues its work, or else none. [`post_with`](Self::post_with) must follow, with their owner.
+    fn push_pieces(
+        &self,
+        link: &mut RcLink,
+        offset: u64,
+        direction: Direction,
+        pieces: impl FnOnce(&mut dyn FnMut(&Piece<'_>) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        link.check_room(self.index, false)?;
+        let mut remote = self.at(link, offset);
+        let verb = if direction == Direction::Put { Verb::Write } else { Verb::Read };
+        let longest = link.domain.port().max_transfer.clamp(1, 1 << 30);
+        let queue = &mut link.outbound[self.index].queue;
+        let len_before = queue.len();
+        let pinned = pieces(&mut |piece| {
+            let pin = link.domain.pin(piece, direction == Direction::Get)?;
+            for done in (0..piece.bytes.len()).step_by(longest) {
+                let len = longest.min(piece.bytes.len() - done) as u32;
+                let address = (piece.bytes.addr().get() + done) as u64;
+                queue.push(Work::new(verb(remote), Segment { address, len, key: pin.lkey() }));
+                remote.address = remote.address.wrapping_add(len.into());
+            }
+            queue.last_mut().expect("a piece is not empty").pin = Some(pin);
+            Ok(())
+        });
+        pinned.map_err(|error| {
+            tracing::debug!(%error, "a transfer is copied through the queue");
+            queue.truncate(len_before);
+            Error::Denied
+        })
+    }
+
+    fn post_with(&self, link: &mut RcLink, end: End) {
+        link.outbound[self.index].queue.last_mut().expect("there was a piece").end = Some(end);
+        link.post_soon(self.index);
+    }
 }
 
 impl Window for RemoteRegion {
     fn write(&self, link: &mut dyn Link, offset: u64, max_len: usize, fill: Fill<'_>) -> Result<()> {
-        let (link, index) = (link.downcast::<RcLink>(), self.index);
-        link.check_room(index, false)?;
-        let (local, slot) = link.fill_slot(max_len, fill)?;
-        link.push(index, Work::in_slot(Verb::Write(self.at(link, offset)), local, slot));
-        Ok(())
+        let link = link.downcast::<RcLink>();
+        self.fill_write(link, offset, max_len, fill).map(|work| link.push(self.index, work))
     }
 
     fn read<'a>(
@@ -73,37 +113,32 @@ impl Window for RemoteRegion {
         mut local: InFlight,
         token: Token,
     ) -> Result<Started<InFlight, InFlight>, Refused> {
-        let (link, index) = (link.downcast::<RcLink>(), self.index);
+        let link = link.downcast::<RcLink>();
         if local.left() == 0 {
             return Ok(Started::Done(local));
         }
-        if let Err(error) = link.check_room(index, false) {
-            return Err(local.refuse(error));
+        match self.push_pieces(link, offset, direction, |visit| local.pieces(visit)) {
+            Ok(()) => self.post_with(link, End::Transfer(token, local)),
+            Err(Error::WouldBlock) => return Err(local.refuse(Error::WouldBlock)),
+            Err(_) => return Ok(Started::Declined(local)),
         }
-        let mut remote = self.at(link, offset);
-        let verb = if direction == Direction::Put { Verb::Write } else { Verb::Read };
-        let longest = link.domain.port().max_transfer.clamp(1, 1 << 30);
-        let queue = &mut link.outbound[index].queue;
-        let len_before = queue.len();
-        let pinned = local.pieces(|piece| {
-            let pin = link.domain.pin(piece, direction == Direction::Get)?;
-            for done in (0..piece.bytes.len()).step_by(longest) {
-                let len = longest.min(piece.bytes.len() - done) as u32;
-                let address = (piece.bytes.addr().get() + done) as u64;
-                queue.push(Work::new(verb(remote), Segment { address, len, key: pin.lkey() }));
-                remote.address = remote.address.wrapping_add(len.into());
-            }
-            queue.last_mut().expect("a piece is not empty").pin = Some(pin);
-            Ok(())
-        });
-        if let Err(error) = pinned {
-            tracing::debug!(%error, "a transfer is copied through the queue");
-            queue.truncate(len_before);
-            return Ok(Started::Declined(local));
-        }
-        queue.last_mut().expect("there was a piece").end = Some(End::Transfer(token, local));
-        link.post_soon(index);
         Ok(Started::Pending)
+    }
+
+    fn start_write(&self, link: &mut dyn Link, offset: u64, bytes: &[u8]) -> Result<()> {
+        let link = link.downcast::<RcLink>();
+        let work =
+            self.fill_write(link, offset, bytes.len(), &mut |room| Ok(room.copy_from(bytes.into())))?;
+        link.outbound[self.index].queue.push(work);
+        self.post_with(link, End::Silent);
+        Ok(())
+    }
+
+    fn start_part(&self, link: &mut dyn Link, offset: u64, direction: Direction, part: Part) -> Result<()> {
+        let link = link.downcast::<RcLink>();
+        self.push_pieces(link, offset, direction, |visit| part.pieces(visit))?;
+        self.post_with(link, End::Part(part));
+        Ok(())
     }
 
     fn atomic(

@@ -30,7 +30,7 @@ pub(crate) use mr::Mr;
 pub(crate) use mw::{Binding, MAX_WINDOW, Mw};
 pub use partition::Partition;
 pub(crate) use port::{Atomics, Port};
-pub(crate) use qp::Qp;
+pub(crate) use qp::{Patience, Qp};
 pub(crate) use srq::Srq;
 pub(crate) use status::completion_error;
 pub(crate) use window_check::windows_work;

@@ -27,6 +27,8 @@ pub(crate) struct Port {
     /// Whether the device, and not the CPU, does peers' atomics on our regions.
     pub(crate) serves_atomics: bool,
     pub(crate) gid: Gid,
+    /// The network interfaces on the same cable.
+    pub(crate) interfaces: Vec<String>,
     /// Whether they [work](super::windows_work) is another matter.
     pub(super) claims_windows: bool,
     pub(super) pkey: Pkey,
@@ -105,6 +107,13 @@ impl Port {
         let setting = settings.get(&IB_DEVICE);
         let wanted = device.filter(|device| !device.trim().is_empty()).unwrap_or(&setting);
         choice::port(survey::ports(settings)?, wanted)
+    }
+
+    /// The names of the other ports that reach as far as the one named `first`, and that the setting allows.
+    pub(crate) fn like(first: &str, settings: &Settings) -> Vec<String> {
+        survey::ports(settings)
+            .map(|ports| choice::like(ports, first, &settings.get(&IB_DEVICE)))
+            .unwrap_or_default()
     }
 
     /// The flag that lets peers use atomics, if the device is to do them.

@@ -14,9 +14,6 @@ use super::{Cq, Mr, Pd, QpAddress, Srq};
 
 /// The inline space to ask for, in turn: a device tells its limit only by refusing.
 const INLINE_SIZES: [u32; 4] = [220, 92, 32, 0];
-/// Send a packet again after about a second: 4.096 µs times two to this power.
-const ACK_TIMEOUT: u8 = 18;
-const MOST_RETRIES: u8 = 7;
 /// The code for trying without end while the peer has no receive buffer.
 const RNR_RETRY_FOREVER: u8 = 7;
 /// The code for 0.64 ms between those tries.
@@ -24,6 +21,21 @@ const RNR_PAUSE: u8 = 12;
 const HOP_LIMIT: u8 = 64;
 /// More than a queue pair pins.
 const AMPLE_BYTES: usize = 256 << 10;
+
+/// How long a queue pair goes on without an acknowledgement.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Patience {
+    /// A packet is sent again after 4.096 µs times two to this power.
+    timeout: u8,
+    retries: u8,
+}
+
+impl Patience {
+    /// About 8 s.
+    pub(crate) const LONG: Self = Self { timeout: 18, retries: 7 };
+    /// About 1 s, for one that another link can stand in for.
+    pub(crate) const SHORT: Self = Self { timeout: 16, retries: 3 };
+}
 
 /// One end of a reliable connection. Once it is dropped, the device does none of its work.
 #[derive(Debug)]
@@ -92,15 +104,15 @@ impl Qp {
     }
 
     /// Makes it ready to receive from `peer` and to send to it.
-    pub(crate) fn connect(&mut self, peer: &QpAddress) -> Result<()> {
-        self.connect_along(peer, self.address.path_to(peer)?)
+    pub(crate) fn connect(&mut self, peer: &QpAddress, patience: Patience) -> Result<()> {
+        self.connect_along(peer, self.address.path_to(peer)?, patience)
     }
 
     pub(super) fn connect_to_itself(&mut self) -> Result<()> {
-        self.connect_along(&self.address(), self.address.path_with(&self.address))
+        self.connect_along(&self.address(), self.address.path_with(&self.address), Patience::LONG)
     }
 
-    fn connect_along(&mut self, peer: &QpAddress, path: Path) -> Result<()> {
+    fn connect_along(&mut self, peer: &QpAddress, path: Path, patience: Patience) -> Result<()> {
         let port = &self.cq.pd.port;
         let grh = ibv_global_route {
             dgid: ibv_gid { raw: peer.gid.octets() },
@@ -126,8 +138,8 @@ impl Qp {
             max_dest_rd_atomic: path.read_depth,
             max_rd_atomic: path.read_depth,
             min_rnr_timer: RNR_PAUSE,
-            timeout: ACK_TIMEOUT,
-            retry_cnt: MOST_RETRIES,
+            timeout: patience.timeout,
+            retry_cnt: patience.retries,
             rnr_retry: RNR_RETRY_FOREVER,
             ..Default::default()
         };

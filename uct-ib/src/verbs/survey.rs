@@ -6,7 +6,7 @@ use std::path::Path;
 use uct_core::{Error, Settings, SetupError};
 
 use super::context::{Context, Device, Devices, check_descriptors};
-use super::port::{Candidate, Fabric, Gid};
+use super::port::{Candidate, Fabric, Gid, Port};
 use super::sys::*;
 use super::{choice, library};
 
@@ -66,6 +66,7 @@ fn ports_of(device: &Device<'_>, settings: &Settings) -> Result<Vec<Candidate>, 
                 choice::Found { device: &name, number, limits, attr, gids, pkeys, megabits },
                 settings,
             )
+            .map(|port| Port { interfaces: interfaces(&port, &directory), ..port })
         });
         (format!("{name}:{number}"), port)
     };
@@ -86,6 +87,16 @@ fn gids(context: &Context, port: u8, attr: &ibv_port_attr, directory: &Path) -> 
         Some(Gid { address, index, fabric, on_bridge: read("ndevs", index).is_ok_and(is_bridge) })
     };
     (0..=u8::MAX).take_while(|&index| i32::from(index) < attr.gid_tbl_len).filter_map(entry).collect()
+}
+
+/// The interface of a RoCE port's GID, or those that an InfiniBand adapter has for IP.
+fn interfaces(port: &Port, directory: &Path) -> Vec<String> {
+    if port.gid.fabric == Fabric::InfiniBand {
+        let entries = fs::read_dir(directory.join("../../device/net")).into_iter().flatten().flatten();
+        return entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    }
+    let name = fs::read_to_string(directory.join(format!("gid_attrs/ndevs/{}", port.gid.index)));
+    name.map(|name| name.trim().to_owned()).into_iter().collect()
 }
 
 /// The speed of the link, from text such as `100 Gb/sec (4X EDR)`; zero if it is unknown.

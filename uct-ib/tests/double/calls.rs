@@ -105,7 +105,7 @@ unsafe extern "C" fn ibv_query_device(_context: *mut ibv_context, attr: *mut ibv
         max_qp_rd_atom: 16,
         max_qp_init_rd_atom: 16,
         atomic_cap: model.atomics,
-        phys_port_cnt: 1,
+        phys_port_cnt: model.ports,
         ..Default::default()
     };
     0
@@ -305,6 +305,7 @@ unsafe extern "C" fn ibv_create_qp(pd: *mut ibv_pd, init: *mut ibv_qp_init_attr)
         srq: (*init).srq,
         state: IBV_QPS_RESET,
         access: 0,
+        port: 0,
         pkey: 0,
         peer: 0,
         requests: VecDeque::new(),
@@ -320,7 +321,9 @@ unsafe extern "C" fn ibv_modify_qp(qp: *mut ibv_qp, attr: *mut ibv_qp_attr, _mas
     let pkey = state.contexts[&state.qps[&number].context].pkeys[usize::from(attr.pkey_index)];
     let qp = state.qp(number);
     match (qp.state, attr.qp_state) {
-        (IBV_QPS_RESET, IBV_QPS_INIT) => (qp.pkey, qp.access) = (pkey, attr.qp_access_flags),
+        (IBV_QPS_RESET, IBV_QPS_INIT) => {
+            (qp.port, qp.pkey, qp.access) = (attr.port_num, pkey, attr.qp_access_flags)
+        }
         (IBV_QPS_INIT, IBV_QPS_RTR) => qp.peer = attr.dest_qp_num,
         (IBV_QPS_RTR, IBV_QPS_RTS) => {}
         (_, IBV_QPS_ERR) => state.halt(number),

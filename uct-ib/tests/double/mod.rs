@@ -32,6 +32,10 @@ pub(crate) struct Model {
     pub(crate) read_only: Range<usize>,
     /// Packets between two queue pairs are lost, as between subnets or behind a filter.
     pub(crate) loses_packets: bool,
+    pub(crate) ports: u8,
+    /// The ports whose cable is cut, and whether the last packet before that still arrives, unacknowledged.
+    pub(crate) cut_ports: Vec<u8>,
+    pub(crate) cuts_after_arrival: bool,
     /// Whether it sends `IBV_EVENT_QP_LAST_WQE_REACHED`.
     pub(crate) reports_last_wqe: bool,
 }
@@ -55,6 +59,9 @@ impl Default for Model {
             max_qps: usize::MAX,
             read_only: 0..0,
             loses_packets: false,
+            ports: 1,
+            cut_ports: Vec::new(),
+            cuts_after_arrival: false,
             reports_last_wqe: true,
         }
     }
@@ -90,6 +97,11 @@ pub(crate) fn pkey(number: u32) -> u16 {
 
 pub(crate) fn pinned_bytes() -> usize {
     state().pinned()
+}
+
+/// The bytes that have been written and read through `port`.
+pub(crate) fn rdma_bytes(port: u8) -> usize {
+    state().rdma_bytes.get(&port).copied().unwrap_or(0)
 }
 
 /// How many windows have been allocated.

@@ -29,6 +29,7 @@ pub(super) struct State {
     pub(super) unacknowledged: usize,
     pub(super) windows_made: usize,
     pub(super) rnr_retries: usize,
+    pub(super) rdma_bytes: BTreeMap<u8, usize>,
 }
 
 // SAFETY: its pointers are followed only under its lock.
@@ -65,6 +66,7 @@ pub(super) struct Qp {
     pub(super) srq: *mut ibv_srq,
     pub(super) state: ibv_qp_state,
     pub(super) access: ibv_access_flags,
+    pub(super) port: u8,
     pub(super) pkey: u16,
     pub(super) peer: u32,
     /// The first waits for a receive buffer.

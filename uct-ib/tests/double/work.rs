@@ -4,7 +4,7 @@ use std::ptr;
 use std::time::Duration;
 
 use super::Windows;
-use super::state::{Bound, Request, State, state};
+use super::state::{Bound, Qp, Request, State, state};
 use super::sys::*;
 
 type Outcome<T = ()> = Result<T, ibv_wc_status>;
@@ -34,7 +34,7 @@ impl State {
     /// Goes through the requests of queue pair `number`, until one must wait for a receive buffer.
     pub(super) fn run(&mut self, number: u32) {
         while let Some(request) = self.qp(number).requests.pop_front() {
-            let status = match self.carry_out(number, &request) {
+            let status = match self.carry_out_or_lose(number, &request) {
                 Err(IBV_WC_RNR_RETRY_EXC_ERR) => {
                     self.rnr_retries += 1;
                     return self.qp(number).requests.push_front(request);
@@ -109,6 +109,20 @@ impl State {
             self.complete(number, done);
         }
         true
+    }
+
+    fn carry_out_or_lose(&mut self, number: u32, request: &Request) -> Outcome {
+        let (&Qp { port, state, .. }, opcode) = (&self.qps[&number], request.posted.opcode);
+        if state == IBV_QPS_ERR
+            || !self.model.cut_ports.contains(&port)
+            || [IBV_WR_BIND_MW, IBV_WR_LOCAL_INV].contains(&opcode)
+        {
+            return self.carry_out(number, request);
+        }
+        if self.model.cuts_after_arrival {
+            self.carry_out(number, request)?;
+        }
+        Err(IBV_WC_RETRY_EXC_ERR)
     }
 
     fn carry_out(&mut self, number: u32, request: &Request) -> Outcome {
@@ -212,6 +226,8 @@ impl State {
             self.halt(peer);
             return Err(IBV_WC_REM_ACCESS_ERR);
         }
+        let port = self.qp(number).port;
+        *self.rdma_bytes.entry(port).or_default() += len as usize;
         Ok(())
     }
 

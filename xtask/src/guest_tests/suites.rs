@@ -60,7 +60,8 @@ const OVER_TWO_GIB: (&str, &str) =
     ("one_put_and_one_get_move_over_two_gib", "it needs 6 GiB of memory, and the guest has 4 by default");
 
 /// Emulation is slow, and the host has run the property tests in full.
-pub(super) const ENVIRONMENT: [(&str, &str); 2] = [("CONFORMANCE_SLOWDOWN", "20"), ("PROPTEST_CASES", "8")];
+pub(super) const ENVIRONMENT: [(&str, &str); 3] =
+    [("CONFORMANCE_SLOWDOWN", "20"), ("PROPTEST_CASES", "8"), ("IN_GUEST", "1")];
 
 pub(super) static SUITES: &[Suite] = &[
     Suite { name: "hugetlb", programs: &[Test("alloc"), Test("shm")], runs: &["huge_pages"], ..PLAIN },
@@ -95,6 +96,14 @@ pub(super) static SUITES: &[Suite] = &[
         ..PLAIN
     },
     Suite { name: "soak", programs: &[Soak], runs: &["--transport rc --seed 1 --kills 12"], ..PLAIN },
+    Suite { name: "rails", programs: &[Test("worker")], runs: &["rails::soft_roce"], ..PLAIN },
+    Suite {
+        name: "rails-conformance",
+        programs: &[Test("conformance_rc_rails")],
+        left_out: &[OVER_TWO_GIB],
+        may_skip: &["which rc lacks"],
+        ..PLAIN
+    },
     Suite { name: "xpmem", programs: &[Lib("uct_mm")], runs: &["on_the_real_driver"], ..PLAIN },
     Suite {
         name: "xpmem-conformance",

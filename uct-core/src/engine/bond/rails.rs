@@ -2,21 +2,21 @@
 
 use std::time::{Duration, Instant};
 
+use super::grants::Grants;
 use super::protocol::Protocol;
-use super::{BONDED, Bond, CHECK_EVERY, LinkState, RailId, RailOf};
+use super::transfers::Transfers;
+use super::{BONDED, Bond, CHECK_EVERY, LinkState, Port, RailId, RailOf};
 use crate::engine::endpoint::Due;
 use crate::engine::{Core, Typed};
 use crate::switchboard::BondTerms;
-use crate::transport::Driver;
-use crate::{Attributes, Ep, Error, Result};
+use crate::transport::{Driver, Network};
+use crate::{Attributes, Ep, Error, Features, Result};
 
 /// The pause between calls on a link. It doubles up to the second while that link has never worked.
 const CALL_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_CALL_PAUSE: Duration = Duration::from_secs(60);
 /// A peer has died if it hung up this long ago, and has been silent on all other rails since.
 const HANG_UP_PATIENCE: Duration = Duration::from_secs(1);
-
-const SILENT: Error = Error::Unreachable("its host has stopped answering");
 
 impl Core {
     /// Makes a bond of `ep`, and returns the rail that has taken over its socket.
@@ -34,13 +34,16 @@ impl Core {
         let (rail, now) = (self.endpoints.admit_rail(), Instant::now());
         self.switchboard.hand_over(ep, rail);
         let call_at = terms.leads().then_some(now);
+        let link = |slot| {
+            let transport = self.switchboard.carriers.of_slot(terms.rails, slot).unwrap_or(transport);
+            LinkState { transport, lane: self.transports[transport].lane, call_at, ..LinkState::default() }
+        };
         let bond = Bond {
-            protocol: Protocol::new(terms.leads(), terms.rails),
-            transport,
-            lane: self.transports[transport].lane,
-            links: std::iter::repeat_with(|| LinkState { call_at, ..LinkState::default() })
-                .take(terms.rails)
-                .collect(),
+            protocol: Protocol::new(terms.leads(), terms.rails.len(), terms.rails.ports),
+            links: (0..terms.rails.len()).map(link).collect(),
+            grants: Grants::default(),
+            transfers: Transfers::default(),
+            owes_goodbye: false,
             is_held: true,
             is_backlogged: false,
             next_check: None,
@@ -51,7 +54,6 @@ impl Core {
         let bonds = &mut self.lanes.bonds;
         bonds.by_token.insert(bond.terms.key, ep);
         bonds.by_ep.insert(ep, bond);
-        bonds.check_at(ep, now);
         self.attach_rail(rail, RailOf { bond: ep, id: RailId::FIRST });
         rail
     }
@@ -60,19 +62,21 @@ impl Core {
     pub(in crate::engine) fn join_bond(
         &mut self,
         drivers: &mut [Typed<dyn Driver>],
-        rail: Ep,
+        (rail, transport): (Ep, usize),
         key: (u64, u64),
         id: RailId,
     ) -> bool {
         let ep = self.lanes.bonds.by_token.get(&key).copied();
         let bond = ep.and_then(|ep| self.lanes.bonds.get(ep));
-        let (Some(ep), Some(bond)) = (ep, bond.filter(|it| !it.terms.leads() && it.protocol.is_new(id)))
-        else {
+        let fits = |it: &&mut Bond| {
+            !it.terms.leads() && it.protocol.is_new(id) && it.links[id.slot].transport == transport
+        };
+        let (Some(ep), Some(bond)) = (ep, bond.filter(fits)) else {
             self.remove(drivers, rail, Err(Error::Closed));
             return false;
         };
         if let Some(old) = bond.links[id.slot].rail {
-            self.remove(drivers, old, Err(SILENT));
+            self.remove(drivers, old, Err(Network::LOST));
         }
         self.attach_rail(rail, RailOf { bond: ep, id });
         true
@@ -89,13 +93,20 @@ impl Core {
     pub(in crate::engine) fn establish_rail(&mut self, rail: Ep, RailOf { bond: ep, id }: RailOf) {
         self.switchboard.established(rail);
         self.update(rail, |endpoint| (endpoint.is_established, endpoint.due) = (true, Due::RESUME));
-        let Some(bond) = self.lanes.bonds.get(ep).filter(|bond| bond.protocol.is_new(id)) else {
+        let Some(bond) = self.lanes.bonds.by_ep.get_mut(&ep).filter(|bond| bond.protocol.is_new(id)) else {
             return self.end(rail, Err(Error::Closed));
         };
         tracing::debug!(ep = ep.index(), id.slot, "a rail is up");
         bond.protocol.open(id);
+        if id.slot < bond.terms.rails.ports {
+            bond.links[id.slot].port = Some(Port::default());
+            bond.renew_grants(&mut self.lanes.list, id.slot);
+        }
         if id == RailId::FIRST {
+            let has_port = bond.terms.rails.ports > 0;
+            self.lanes.bonds.check_at(ep, Instant::now());
             self.establish(ep);
+            self.endpoints.update(ep, |endpoint| endpoint.delivers_on_send = has_port);
         }
         self.name_devices(ep);
         self.lanes.transmit(ep);
@@ -114,8 +125,11 @@ impl Core {
         link.pause =
             if link.has_worked { CALL_PAUSE } else { (2 * link.pause).clamp(CALL_PAUSE, LONGEST_CALL_PAUSE) };
         (link.rail, link.call_at) = (None, bond.terms.leads().then(|| now + link.pause));
+        link.port.take().inspect(|port| bond.transfers.lose(id, port));
         bond.protocol.close(id);
-        if was_up {
+        if id == RailId::FIRST && !was_up {
+            return self.end(ep, Err(error));
+        } else if was_up {
             tracing::info!(ep = ep.index(), id.slot, %error, "a rail has ended");
             if bond.hang_up.is_none_or(|(id, _)| bond.protocol.peer_has_closed(id)) {
                 (bond.last_error, bond.hang_up) = (error, (error == Error::PeerDied).then_some((id, now)));
@@ -137,7 +151,7 @@ impl Core {
         let Some(bond) = self.lanes.bonds.by_ep.remove(&ep) else { return };
         self.lanes.bonds.by_token.remove(&bond.terms.key);
         bond.next_check.map(|time| self.lanes.bonds.checks.remove(&(time, ep.0)));
-        bond.rails().for_each(|(_, rail)| _ = self.remove(drivers, rail, Err(Error::Closed)));
+        bond.rails().for_each(|(_, rail, _)| _ = self.remove(drivers, rail, Err(Error::Closed)));
     }
 
     /// The end of one brings the next.
@@ -145,26 +159,31 @@ impl Core {
         if let Some(rail) =
             self.lanes.bonds.get(ep).and_then(|bond| bond.links[bond.protocol.condemned()?].rail)
         {
-            self.end(rail, Err(SILENT));
+            self.end(rail, Err(Network::LOST));
         }
     }
 
-    /// Has the attributes of a bond name the interfaces of its rails.
+    /// Has the attributes of a bond name the transport and the devices that carry its bytes.
     fn name_devices(&mut self, ep: Ep) {
         let Some(bond) = self.lanes.bonds.by_ep.get(&ep) else { return };
-        let rails =
-            bond.rails().filter(|&(_, rail)| self.endpoints.get(rail).is_some_and(|it| it.is_established));
-        let all = &self.transports[bond.transport].attributes;
-        let names: Vec<_> =
-            rails.filter_map(|(_, rail)| self.switchboard.device_of(rail, &all.device)).collect();
-        if let Some(endpoint) = self.endpoints.get_mut(ep).filter(|_| !names.is_empty()) {
-            endpoint.attributes = Some(Attributes { device: names.join(","), ..all.clone() }.into());
+        let attributes = |slot: usize| &self.transports[bond.links[slot].transport].attributes;
+        let is_up = |rail| self.endpoints.get(rail).is_some_and(|endpoint| endpoint.is_established);
+        let up: Vec<_> =
+            bond.rails().filter(|it| is_up(it.1)).map(|(slot, rail, _)| (attributes(slot), rail)).collect();
+        let Some(transport) = up.first().map(|(best, _)| best.transport) else { return };
+        let in_use = up.iter().filter(|(it, _)| it.transport == transport);
+        let names: Vec<_> = in_use
+            .map(|(it, rail)| self.switchboard.device_of(*rail, &it.device).unwrap_or(&it.device))
+            .collect();
+        let features = (attributes(0).features - Features::DEVICE_ATOMICS) | Features::CPU_ATOMICS;
+        let own = Attributes { transport, device: names.join(","), features, ..attributes(0).clone() };
+        if let Some(endpoint) = self.endpoints.get_mut(ep) {
+            endpoint.attributes = Some(own.into());
         }
     }
 
-    /// Does what depends on time, or on room that a rail has got.
+    /// Does what depends on time.
     pub(in crate::engine) fn tend_bonds(&mut self, now: Instant) {
-        self.lanes.transmit_backlogs();
         while let Some((time, ep)) = self.lanes.bonds.checks.first().map(|&(time, id)| (time, Ep(id)))
             && time <= now
         {
@@ -186,16 +205,16 @@ impl Core {
     fn check_rails(&mut self, ep: Ep, now: Instant) {
         let Some(bond) = self.lanes.bonds.get(ep) else { return };
         let mut is_busy = false;
-        for (slot, rail) in bond.rails() {
+        for (slot, rail, _) in bond.rails() {
             let silence = self.switchboard.is_silent(rail);
             bond.protocol.set_silent(slot, silence == Some(true));
             is_busy |= silence.is_some();
         }
         let is_dead = |(id, time)| !bond.protocol.peer_has_closed(id) && now >= time + HANG_UP_PATIENCE;
         if !bond.protocol.has_sound_rail() && bond.hang_up.is_some_and(is_dead) {
-            bond.rails().for_each(|(_, rail)| self.end(rail, Err(Error::PeerDied)));
-        } else if !is_busy {
-            bond.protocol.shrink();
+            bond.rails().for_each(|(_, rail, _)| self.end(rail, Err(Error::PeerDied)));
+        } else {
+            is_busy |= bond.protocol.shrink_if_idle();
         }
         if is_busy {
             self.lanes.bonds.check_at(ep, now + CHECK_EVERY);
@@ -215,7 +234,7 @@ impl Core {
                 }
                 LinkState { rail: None, call_at: Some(_), .. } => {
                     let (rail, id) = (self.endpoints.admit_rail(), bond.protocol.next_rail(slot));
-                    self.switchboard.call_rail(&mut self.endpoints, rail, &bond.terms, id, bond.transport);
+                    self.switchboard.call_rail(&mut self.endpoints, rail, &bond.terms, id);
                     self.attach_rail(rail, RailOf { bond: ep, id });
                 }
                 _ => {}
@@ -230,9 +249,9 @@ impl Core {
         ep: Ep,
     ) -> Result<usize> {
         let bond = self.lanes.bonds.get(ep).ok_or(Error::StaleEp)?;
-        let (lane, mut undelivered) = (bond.lane, 0);
+        let mut undelivered = 0;
         bond.is_held = false;
-        for (slot, rail) in bond.rails() {
+        for (slot, rail, lane) in bond.rails() {
             if let Some(outcome) = self.endpoints.get(rail).and_then(|endpoint| endpoint.outcome) {
                 self.remove(drivers, rail, outcome);
             } else if self.take_due(rail, Due::RESUME) {
@@ -245,6 +264,8 @@ impl Core {
         self.lanes.transmit(ep);
         let bond =
             self.lanes.bonds.get(ep).filter(|bond| bond.protocol.has_rails()).ok_or(Error::PeerDied)?;
-        Ok(undelivered + bond.protocol.waiting())
+        Ok(undelivered
+            + bond.protocol.waiting()
+            + usize::from(bond.owes_goodbye || bond.transfers.holds_up_records()))
     }
 }

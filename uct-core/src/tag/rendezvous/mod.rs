@@ -21,12 +21,13 @@ use ucs::racy::Racy;
 use ways::{Way, Ways};
 
 use super::{Envelope, Header, Label};
+use crate::engine::bond::BONDED;
 use crate::engine::endpoint::Endpoint;
 use crate::engine::in_link::InLink;
 use crate::engine::wire;
 use crate::request::{Index, Requests};
 use crate::transport::{Core, Link, write_record};
-use crate::{Attributes, Domain, Ep, Error, Result};
+use crate::{Attributes, Domain, Ep, Error, Features, Result};
 
 /// One rendezvous moves this many bytes before the next of its peer has a turn.
 const TURN: usize = 1 << 20;
@@ -139,6 +140,8 @@ impl Core {
     pub(in crate::tag) fn rendezvous(&mut self, ep: Ep) -> Option<Rendezvous<'_>> {
         let endpoint = self.endpoints.get_mut(ep)?;
         let transport = &self.transports[endpoint.transport?];
+        let has_ports =
+            endpoint.lane == BONDED && transport.attributes.features.contains(Features::ONE_SIDED_RMA);
         Some(Rendezvous {
             ep,
             transfers: endpoint.tags.transfers.get_or_insert_default(),
@@ -147,7 +150,7 @@ impl Core {
             requests: &mut self.requests,
             ended: &mut self.tags.ended,
             attributes: &transport.attributes,
-            domain: &*transport.domain,
+            domain: self.port_domain.as_deref().filter(|_| has_ports).unwrap_or(&*transport.domain),
             is_network: endpoint.is_network,
             has_closed: endpoint.closing.sent,
             stream_from: self.stream_from,

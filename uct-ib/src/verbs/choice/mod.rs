@@ -92,6 +92,7 @@ pub(super) fn judge(found: Found<'_>, settings: &Settings) -> Result<Port, Setup
         pkey,
         pkey_index,
         gid: gid.clone(),
+        interfaces: Vec::new(),
         device: device.to_owned(),
         number,
         lid: attr.lid,
@@ -135,6 +136,15 @@ fn reach(gid: &Gid) -> Reach {
 /// The best port that `wanted` names. A blank, or `auto`, names them all.
 pub(super) fn port(candidates: Vec<Candidate>, wanted: &str) -> Result<Port, SetupError> {
     list(candidates, wanted).swap_remove(0).1
+}
+
+/// The names of the ports besides `first` that `wanted` names, and that reach as far as that one, best first.
+pub(super) fn like(candidates: Vec<Candidate>, first: &str, wanted: &str) -> Vec<String> {
+    let ports: Vec<_> = list(candidates, wanted).into_iter().filter_map(|(_, port)| port.ok()).collect();
+    let own_reach = ports.iter().find(|port| port.name == first).map(|port| reach(&port.gid));
+    let is_alike =
+        |port: &Port| port.name != first && names(wanted, &port.name) && Some(reach(&port.gid)) == own_reach;
+    ports.into_iter().filter(is_alike).map(|port| port.name).collect()
 }
 
 /// The candidates, led by the outcome of asking for `wanted`; the rest follow from best to worst.

@@ -26,7 +26,7 @@ use crate::engine::wire;
 use crate::transport::Fill;
 use crate::{Error, Result};
 
-pub(crate) const MAX_RAILS: usize = 8;
+pub(crate) const MAX_RAILS: usize = 16;
 /// The [`cost`] of the records that may be undelivered. It bounds the memory of each side.
 const WINDOW: usize = 8 << 20;
 /// A side that sends nothing reports after delivering this much.
@@ -41,6 +41,11 @@ const CAUTION: f32 = 1.25;
 /// What a record counts for in the [`WINDOW`].
 const fn cost(len: usize) -> usize {
     len + 64
+}
+
+/// The length as it counts for the speed of a rail.
+const fn timed(len: usize) -> usize {
+    if len >= LONG { len } else { 0 }
 }
 
 /// Names one connection of a bond.
@@ -115,6 +120,8 @@ pub(super) struct Protocol {
     replays: BTreeSet<u64>,
     inbox: Inbox,
     slots: Vec<Slot>,
+    /// Unless it is zero, the slots from this one on stand by while an earlier one has a sound rail.
+    preferred: usize,
     /// The slot of the rail for short records.
     main: usize,
     /// The cost of what was delivered and not yet acknowledged.
@@ -128,7 +135,7 @@ pub(super) struct Protocol {
 }
 
 impl Protocol {
-    pub(super) fn new(leads: bool, rails: usize) -> Self {
+    pub(super) fn new(leads: bool, rails: usize, preferred: usize) -> Self {
         Self {
             leads,
             log: Log::default(),
@@ -136,6 +143,7 @@ impl Protocol {
             replays: BTreeSet::new(),
             inbox: Inbox::default(),
             slots: std::iter::repeat_with(Slot::default).take(rails).collect(),
+            preferred,
             main: 0,
             unreported: 0,
             owes_report: false,
@@ -253,9 +261,13 @@ impl Protocol {
         !self.has_unsent() && self.log.cost() < WINDOW
     }
 
+    pub(super) fn has_undelivered(&self) -> bool {
+        self.log.cost() > 0
+    }
+
     /// Whether the peer has delivered all that was sent, and has been told what was delivered here.
     pub(super) fn is_drained(&self) -> bool {
-        self.log.cost() == 0 && !self.owes_report
+        !self.has_undelivered() && !self.owes_report
     }
 
     /// Adds a record to the stream.
@@ -263,9 +275,9 @@ impl Protocol {
         self.log.append(kind, max_len, fill)
     }
 
-    /// Gives back the memory that only a busy bond needs.
-    pub(super) fn shrink(&mut self) {
-        self.log.shrink();
+    /// Gives back the memory that only a busy bond needs, if nothing was sent since the last call. Returns whether to call again.
+    pub(super) fn shrink_if_idle(&mut self) -> bool {
+        self.log.shrink_if_idle()
     }
 
     /// Sends what is due. `send` gets a slot, a kind, words and bytes, and returns whether that rail had room.
@@ -284,13 +296,13 @@ impl Protocol {
         }
         while let Some(number) = self.replays.first().copied().or(self.has_unsent().then_some(self.unsent)) {
             if let Some((kind, bytes)) = self.log.get(number) {
-                let timed = if bytes.len() >= LONG { bytes.len() } else { 0 };
+                let timed = timed(bytes.len());
                 let head = [number << 16 | u64::from(kind), self.inbox.delivered()];
                 let taker =
                     self.choose_rail(timed).filter(|&slot| send(slot, wire::RAIL_RECORD, &head, bytes));
-                let Some(rail) = taker.and_then(|slot| self.slots[slot].rail.as_mut()) else { return };
-                rail.in_flight.push_back((number, timed));
-                rail.gauge.note_departure(timed, now);
+                let Some(slot) = taker else { return };
+                self.rail(slot).into_iter().for_each(|rail| rail.in_flight.push_back((number, timed)));
+                self.note_departure(slot, timed, now);
                 self.unreported = 0;
             }
             if self.replays.pop_first().is_none() {
@@ -301,25 +313,54 @@ impl Protocol {
 
     /// Short records keep to one rail, where they need no reordering.
     fn choose_main(&mut self) {
-        let merit = |(slot, rail): (usize, &Rail)| {
-            let margin = if slot == self.main { MAIN_MARGIN } else { 1.0 };
-            (slot, rail.is_sound(), margin * rail.gauge.proven_speed())
-        };
-        let rails = self.rails().filter(|(_, rail)| rail.is_confirmed).map(merit);
-        let best = rails.reduce(|best, next| if (next.1, next.2) > (best.1, best.2) { next } else { best });
-        self.main = best.map_or(self.main, |(slot, ..)| slot);
+        self.main = self.fastest(self.main, |_| true).unwrap_or(self.main);
     }
 
-    /// A long record takes the rail by which it would arrive first.
+    /// The best of the rails that are `fit`, which is the `present` one unless another is much better.
+    pub(super) fn fastest(&self, present: usize, fit: impl Fn(usize) -> bool) -> Option<usize> {
+        let merit = |(slot, rail): (usize, &Rail)| {
+            let margin = if slot == present { MAIN_MARGIN } else { 1.0 };
+            (slot, (rail.is_sound(), slot < self.preferred, margin * rail.gauge.proven_speed()))
+        };
+        let rails = self.rails().filter(|&(slot, rail)| rail.is_confirmed && fit(slot)).map(merit);
+        rails.reduce(|best, next| if next.1 > best.1 { next } else { best }).map(|(slot, _)| slot)
+    }
+
     fn choose_rail(&self, timed: usize) -> Option<usize> {
         if timed == 0 || !self.has_sound_rail() {
             return self.is_confirmed(self.main).then_some(self.main);
         }
-        let arrival = |&(slot, rail): &(usize, &Rail)| {
-            rail.gauge.seconds_to_deliver(timed) * if slot == self.main { 1.0 } else { CAUTION }
+        self.quickest_for(timed, |slot| slot < self.preferred || self.main >= self.preferred)
+    }
+
+    /// The rail by which `len` bytes would arrive first, of those that are `fit` and can take them now.
+    pub(super) fn quickest_for(&self, len: usize, fit: impl Fn(usize) -> bool) -> Option<usize> {
+        let best = self.rails().filter_map(|(_, rail)| rail.gauge.speed()).fold(1.0, f32::max);
+        let arrival = |&(slot, rail): &(usize, &Rail)| match rail.gauge.seconds_to_deliver(len, best) {
+            _ if rail.gauge.is_due_a_trial(len, best) => 0.0,
+            seconds if slot == self.main => seconds,
+            seconds => seconds * CAUTION,
         };
         let open = self.rails().filter(|(_, rail)| rail.is_sound() && rail.gauge.has_room());
-        open.min_by(|left, right| arrival(left).total_cmp(&arrival(right))).map(|(slot, _)| slot)
+        let quickest = open
+            .filter(|&(slot, _)| fit(slot))
+            .min_by(|left, right| arrival(left).total_cmp(&arrival(right)));
+        quickest.map(|(slot, _)| slot)
+    }
+
+    /// Times `len` bytes that a rail has taken, as a record or through its port.
+    pub(super) fn note_departure(&mut self, slot: usize, len: usize, now: Instant) {
+        for (index, other) in self.slots.iter_mut().enumerate() {
+            match &mut other.rail {
+                Some(rail) if index == slot => rail.gauge.note_departure(timed(len), now),
+                Some(rail) => rail.gauge.note_passed_over(timed(len)),
+                None => {}
+            }
+        }
+    }
+
+    pub(super) fn note_arrival(&mut self, slot: usize, len: usize, now: Instant) {
+        self.rail(slot).into_iter().for_each(|rail| rail.gauge.note_arrival(timed(len), now));
     }
 
     fn report(&mut self) -> Report {

@@ -59,7 +59,7 @@ impl World {
     fn new(speeds: &[usize], lengths: [Vec<usize>; 2]) -> Self {
         let mut world = Self {
             now: Instant::now(),
-            sides: [true, false].map(|leads| Protocol::new(leads, speeds.len())),
+            sides: [true, false].map(|leads| Protocol::new(leads, speeds.len(), 0)),
             speeds: speeds.to_vec(),
             cuts: vec![[false; 2]; speeds.len()],
             connections: Vec::new(),
@@ -223,6 +223,23 @@ fn a_long_transfer_has_the_speed_of_all_links_together() {
     let alone = ticks(&[GIGABIT]);
     assert!(alone / ticks(&[GIGABIT; 2]) > 1.9 && alone / ticks(&[GIGABIT; 4]) > 3.6);
     assert!(ticks(&[GIGABIT, GIGABIT / 10]) < alone && ticks(&[GIGABIT / 10, GIGABIT]) < alone);
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "it takes too long")]
+fn a_link_that_was_slow_when_it_was_measured_is_tried_again() {
+    let mut world = World::new(&[GIGABIT, GIGABIT / 20], Default::default());
+    let ticks_for = |world: &mut World, transfers| -> usize {
+        let transfer = |_| {
+            world.lengths[0].extend([PIECE; 16]);
+            world.finish()
+        };
+        (0..transfers).map(transfer).sum()
+    };
+    let before = ticks_for(&mut world, 40);
+    world.speeds[1] = GIGABIT;
+    ticks_for(&mut world, 700);
+    assert!(before as f64 / ticks_for(&mut world, 40) as f64 > 1.5);
 }
 
 #[test]
