@@ -51,7 +51,7 @@ pub static NET_DEVICES: Setting<DeviceList> =
 pub static MAX_RAILS: Setting<Count> = Setting::new(
     "MAX_RAILS",
     "4",
-    "Most links that one tcp endpoint uses at once; with 1 it has no failover",
+    "Most links, and most RDMA ports, that one endpoint uses at once; with 1 it has no failover",
 )
 .range("1", "8");
 

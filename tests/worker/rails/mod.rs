@@ -6,10 +6,11 @@ mod soft_roce;
 use std::time::Duration;
 
 use scene::{DATA, Fabric, LONG, Scene, play};
-use uct::{Buffer, Error, Features, IfaceExt, Posted, Tx, Worker};
+use uct::settings::{Entry, IB_DEVICE_ATOMICS, MAX_RAILS, RCACHE_MAX_BYTES};
+use uct::{Buffer, Error, Features, IfaceExt, Posted, Transport, Tx, Worker};
 use uct_conformance::{Subject, case, pattern};
 
-use crate::double;
+use crate::{Group, double, settings};
 
 struct Double;
 
@@ -115,6 +116,26 @@ fn a_put_is_sent_again_only_when_its_target_has_closed_the_rail() {
             scene.client.flush_blocking(scene.ep, |_, _| {}).unwrap();
             scene.assert_region_has(b"new");
         });
+    });
+}
+
+#[test]
+fn a_worker_keeps_to_one_port_if_that_does_atomics_or_little_may_be_pinned() {
+    case!(Subject::of::<Worker>(), |_| {
+        let devices = format!("lo,{}", Double::install().ports().join(","));
+        double::change(|model| model.atomics = double::sys::IBV_ATOMIC_GLOB);
+        let roomy = RCACHE_MAX_BYTES.apply(settings("rc,tcp", &devices), "1G").unwrap();
+        for (settings, has_rails) in [
+            (IB_DEVICE_ATOMICS.apply(roomy.clone(), "yes"), false),
+            (MAX_RAILS.apply(roomy.clone(), "1"), false),
+            (RCACHE_MAX_BYTES.apply(roomy, "8M"), true),
+        ] {
+            let settings = settings.unwrap();
+            let mut group = Group::new([(); 2].map(|()| Worker::open(None, &settings).unwrap()));
+            assert_eq!(group.workers[0].transports().count(), 2);
+            let [choice, _] = group.talk(0, 1);
+            assert_eq!(choice.attributes.unwrap().features.contains(Features::DEVICE_ATOMICS), !has_rails);
+        }
     });
 }
 

@@ -5,7 +5,7 @@
 //! window stays full, although each probe is answered.
 
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::net::sockopt;
 
@@ -14,6 +14,10 @@ use crate::Settings;
 use crate::settings::KEEPALIVE_TIMEOUT;
 
 const TCP_CLOSE: u8 = 7;
+/// Two retransmissions fit into this on a link without queues.
+const LONGEST_STALL: Duration = Duration::from_millis(900);
+/// How coarse the kernel's times can be.
+const KERNEL_TICK: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Keepalive {
@@ -29,6 +33,10 @@ struct Health {
     /// The present pause between retransmissions, if any data is unacknowledged.
     backoff: Option<Duration>,
     retransmissions: u8,
+    round_trip: Duration,
+    /// The bytes that the peer has acknowledged, and whether it has room for a segment more.
+    acknowledged: u64,
+    has_window: bool,
     has_ended: bool,
 }
 
@@ -39,18 +47,37 @@ impl Health {
             unanswered_probes: info.tcpi_probes,
             backoff: (info.tcpi_unacked > 0).then(|| Duration::from_micros(info.tcpi_rto.into())),
             retransmissions: info.tcpi_retransmits,
+            round_trip: Duration::from_micros(info.tcpi_rtt.into()),
+            acknowledged: info.tcpi_bytes_acked,
+            has_window: info.tcpi_snd_wnd >= info.tcpi_snd_mss,
             has_ended: info.tcpi_state == TCP_CLOSE,
         })
     }
 }
 
-/// See [`Network::is_silent`](super::Network::is_silent). A kernel that is short of memory drops data but answers, so its silence never
-/// outlasts the backoff.
-pub(super) fn is_silent(socket: BorrowedFd<'_>) -> bool {
-    Health::of(socket).is_some_and(|health| {
+/// Notices within about a second that the peer's kernel has stopped acknowledging. That is reason only to prefer another link.
+#[derive(Default)]
+pub(crate) struct Silence {
+    /// Since when the peer has acknowledged no more than so many bytes, although its window had room for others.
+    stall: Option<(Instant, u64)>,
+}
+
+impl Silence {
+    /// For a socket with unacknowledged bytes. It is to be asked several times a second.
+    pub(crate) fn is_too_long(&mut self, socket: BorrowedFd<'_>, now: Instant) -> bool {
+        Health::of(socket).is_some_and(|health| self.judge(health, now))
+    }
+
+    /// A kernel that is short of memory drops data but answers, so its silence is shorter than the stall and than the backoff.
+    fn judge(&mut self, health: Health, now: Instant) -> bool {
+        let went_on = self.stall.filter(|&(_, acknowledged)| acknowledged == health.acknowledged);
+        self.stall = health.has_window.then(|| went_on.unwrap_or((now, health.acknowledged)));
+        let stalled = self.stall.map_or(Duration::ZERO, |(since, _)| now - since);
         let is_overdue = health.backoff.is_some_and(|backoff| health.silence > backoff + backoff / 4);
-        health.unanswered_probes >= 2 || (health.retransmissions >= 2 && is_overdue)
-    })
+        (stalled >= LONGEST_STALL + 2 * health.round_trip && health.silence + KERNEL_TICK >= stalled)
+            || health.unanswered_probes >= 2
+            || (health.retransmissions >= 2 && is_overdue)
+    }
 }
 
 impl Keepalive {
@@ -99,6 +126,21 @@ impl Keepalive {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stall_is_silence_whatever_the_backoff_unless_the_peer_answers_or_is_full() {
+        let (start, backoff) = (Instant::now(), Some(Duration::from_secs(3)));
+        let is_silent = |has_window, millis| {
+            let (mut watch, health) =
+                (Silence::default(), Health { backoff, has_window, ..Health::default() });
+            assert!(!watch.judge(health, start));
+            watch.judge(
+                Health { silence: Duration::from_millis(millis), ..health },
+                start + Duration::from_secs(1),
+            )
+        };
+        assert!(is_silent(true, 1000) && !is_silent(true, 700) && !is_silent(false, 1000));
+    }
 
     #[test]
     fn a_peer_that_answers_rare_questions_is_not_lost() {

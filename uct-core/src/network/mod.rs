@@ -15,6 +15,7 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+pub(crate) use self::keepalive::Silence;
 pub use device_list::DeviceList;
 use interface::Interface;
 pub(crate) use interface::is_dialable;
@@ -119,12 +120,6 @@ impl Network {
 
     pub(crate) fn links_to(&self, peer: &Location) -> Vec<SocketAddr> {
         self.viewpoint.links(peer)
-    }
-
-    /// Whether the peer's kernel has left several packets in a row unacknowledged. That takes about a second, and so is reason only to
-    /// prefer another link.
-    pub(crate) fn is_silent(socket: impl AsFd) -> bool {
-        keepalive::is_silent(socket.as_fd())
     }
 
     /// Has a connected socket send at once, and probe its peer while idle.

@@ -218,9 +218,4 @@ impl Switchboard {
         self.add_line(rail, callee.identity.iface).dial = Some(dial.into());
         self.dial(endpoints, rail.index());
     }
-
-    /// Whether the peer's kernel has stopped acknowledging what was sent on `rail`, if any of that is unacknowledged.
-    pub(crate) fn is_silent(&self, rail: Ep) -> Option<bool> {
-        self.socket_of(rail).filter(|socket| Network::has_unacknowledged(socket)).map(Network::is_silent)
-    }
 }

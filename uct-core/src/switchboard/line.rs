@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use rustix::event::epoll::EventFlags;
 use rustix::net::getpeername;
@@ -13,6 +14,7 @@ use super::greeting::Greeting;
 use super::source::Source;
 use super::{Bonding, CallState, Extent, Notice, Switchboard};
 use crate::encryption::{Cipher, Proof};
+use crate::network::{Network, Silence};
 use crate::{Ep, Error, PeerId, Reason};
 
 pub(super) struct Line {
@@ -42,6 +44,7 @@ pub(super) struct Connection {
     socket: Arc<PrivateFd>,
     wanted: EventFlags,
     process: Option<PrivateFd>,
+    silence: Silence,
 }
 
 impl Line {
@@ -97,7 +100,12 @@ impl Switchboard {
         };
         if let Some(line) = self.line(ep) {
             line.abandoned_calls = Some(if has_called { heard.calls.get() } else { 0 });
-            line.connection = Some(Connection { socket: socket.clone(), wanted: EventFlags::IN, process });
+            line.connection = Some(Connection {
+                socket: socket.clone(),
+                wanted: EventFlags::IN,
+                process,
+                silence: Silence::default(),
+            });
             (line.peer, line.has_called, line.proof) = (heard.iface.get(), has_called, proof);
         }
         self.hurry();
@@ -162,6 +170,12 @@ impl Switchboard {
                 table.remove(&key);
             }
         }
+    }
+
+    /// Whether the peer's kernel has stopped acknowledging what was sent on `ep`, if any of that is unacknowledged.
+    pub(crate) fn is_silent(&mut self, ep: Ep, now: Instant) -> Option<bool> {
+        let Connection { socket, silence, .. } = self.line(ep)?.connection.as_mut()?;
+        Network::has_unacknowledged(&**socket).then(|| silence.is_too_long(socket.as_fd(), now))
     }
 
     pub(crate) fn peer_id(&self, ep: Ep) -> Option<PeerId> {

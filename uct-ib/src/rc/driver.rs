@@ -13,7 +13,7 @@ use super::receive::{Inbound, Receiver};
 use super::side_channel::{Frame, Refusal, SideChannel};
 use super::slots::SLOT_LEN;
 use crate::domain::VerbsDomain;
-use crate::settings::{RC_MAX_RECEIVE_BUFFERS, RC_RECEIVE_BUFFERS, RC_SEND_BUFFERS};
+use crate::settings::{IB_DEVICE_ATOMICS, RC_MAX_RECEIVE_BUFFERS, RC_RECEIVE_BUFFERS, RC_SEND_BUFFERS};
 use crate::verbs::{Atomics, Failure, Patience};
 
 /// The most work that the device holds for all endpoints together.
@@ -88,7 +88,10 @@ impl RcDriver {
         driver.start(&mut setup.core().switchboard).map_err(failed)?;
         setup.add_lane(link, driver);
         setup.add_transport::<RcLink>(attributes, domain.clone())?;
-        setup.carry_rails_on_port(&port.interfaces);
+        // The CPU does the atomics of an endpoint with rails, and such a device is not atomic with it.
+        if !setup.settings.get(&IB_DEVICE_ATOMICS) {
+            setup.carry_rails_on_port(&port.interfaces);
+        }
         Ok(())
     }
 

@@ -18,6 +18,7 @@ use uct_core::{Device, Result, Settings, SetupError, Transport};
 
 use self::driver::RcDriver;
 use crate::domain::VerbsDomain;
+use crate::settings::IB_DEVICE_ATOMICS;
 use crate::verbs::Port;
 
 /// Each port pins its buffers and all regions anew. Below this limit, they would crowd each other out.
@@ -84,7 +85,9 @@ impl Rc {
     #[doc(hidden)] // For `uct::Worker`, and no part of the API.
     pub fn add_further_ports(setup: &mut Setup) {
         let Some(first) = setup.transports().find(|it| it.transport == Self::NAME) else { return };
-        if VerbsDomain::max_pinned_with(&setup.settings) < PINNED_FOR_FURTHER_PORTS {
+        if setup.settings.get(&IB_DEVICE_ATOMICS)
+            || VerbsDomain::max_pinned_with(&setup.settings) < PINNED_FOR_FURTHER_PORTS
+        {
             return;
         }
         let (settings, ports) = (&setup.settings, Port::like(&first.device, &setup.settings));

@@ -101,7 +101,7 @@ pub(super) static SUITES: &[Suite] = &[
         name: "rails-conformance",
         programs: &[Test("conformance_rc_rails")],
         left_out: &[OVER_TWO_GIB],
-        may_skip: &["which rc lacks"],
+        may_skip: &["which rc with tcp lacks"],
         ..PLAIN
     },
     Suite { name: "xpmem", programs: &[Lib("uct_mm")], runs: &["on_the_real_driver"], ..PLAIN },

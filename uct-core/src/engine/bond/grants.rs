@@ -154,3 +154,31 @@ impl Bond {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Region;
+    use crate::fixtures::ENGINE;
+
+    #[test]
+    fn records_reach_only_what_was_granted() {
+        let (put, get) = (ENGINE.get("window put"), ENGINE.get("window get"));
+        for (handle, len, rights, may_put, may_get) in [
+            (1, 8, Rights::ReadWrite, true, true),
+            (1, 8, Rights::Read, false, true),
+            (1, 8, Rights::Write, true, false),
+            (1, 7, Rights::ReadWrite, false, false),
+            (2, 8, Rights::ReadWrite, false, false),
+        ] {
+            let (region, mut grants, mut last) =
+                (Region::new(vec![0_u8; len], rights), Grants::default(), [0]);
+            grants.blocks.insert(handle, Block::of(&region).clone());
+            assert_eq!(grants.receive_put(put[..].into()).is_ok(), may_put);
+            assert_eq!(grants.receive_get(get[..].into()).is_ok(), may_get);
+            region.read(len - 1, &mut last).unwrap();
+            assert_eq!(last == *b"i", may_put);
+            assert!((0..=MAX_PENDING).any(|_| grants.receive_get(get[..].into()).is_err()));
+        }
+    }
+}

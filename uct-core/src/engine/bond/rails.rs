@@ -206,7 +206,7 @@ impl Core {
         let Some(bond) = self.lanes.bonds.get(ep) else { return };
         let mut is_busy = false;
         for (slot, rail, _) in bond.rails() {
-            let silence = self.switchboard.is_silent(rail);
+            let silence = self.switchboard.is_silent(rail, now);
             bond.protocol.set_silent(slot, silence == Some(true));
             is_busy |= silence.is_some();
         }
