@@ -19,6 +19,7 @@ on_each_transport!(
     a_server_that_misbehaves_fails_the_call,
 );
 
+const VERSION: u16 = 3;
 const REQUEST: u16 = 1;
 const REJECT: u16 = 2;
 const ACCEPT: u16 = 3;
@@ -64,15 +65,18 @@ fn garbage_is_dropped_and_never_becomes_a_request(t: &Test) {
         b"GET / HTTP/1.1\r\n\r\n".to_vec(),
         b"X".to_vec(),
         pattern(5, 4096),
-        header(2, 0, 0, 0),
-        header(2, ACCEPT, 0, 0),
-        header(2, REQUEST, 1025, 0),
-        header(2, REQUEST, 0, u16::MAX),
+        header(VERSION, 0, 0, 0),
+        header(VERSION, ACCEPT, 0, 0),
+        header(VERSION, REQUEST, 1025, 0),
+        header(VERSION, REQUEST, 0, u16::MAX),
     ] {
         assert_eq!(last_words(mock_client(&place, &garbage)), b"");
     }
-    assert_eq!(last_words(mock_client(&place, &header(1, REQUEST, 0, 0))), header(2, REJECT, 0, 0));
-    let request = [header(2, REQUEST, 2, 0), vec![7; 2]].concat();
+    assert_eq!(
+        last_words(mock_client(&place, &header(VERSION - 1, REQUEST, 0, 0))),
+        header(VERSION, REJECT, 0, 0)
+    );
+    let request = [header(VERSION, REQUEST, 2, 0), vec![7; 2]].concat();
     (0..request.len()).for_each(|len| drop(mock_client(&place, &request[..len])));
     call_correctly(t, &place);
     server.join();
@@ -95,7 +99,7 @@ fn a_silent_client_is_dropped_at_the_deadline(t: &Test) {
     });
     let server = server.spawn();
     let place = place_from(&server);
-    for start in [&[][..], &header(2, REQUEST, 1, 0)] {
+    for start in [&[][..], &header(VERSION, REQUEST, 1, 0)] {
         assert_eq!(last_words(mock_client(&place, start)), b"");
     }
 }
@@ -105,7 +109,7 @@ fn an_accepted_client_that_misbehaves_fails_the_accept(t: &Test) {
     let client = t.role(|parent| {
         let place = place_from(parent);
         for (sequel, _) in &sequels {
-            let socket = mock_client(&place, &[&header(2, REQUEST, 0, 0)[..], sequel].concat());
+            let socket = mock_client(&place, &[&header(VERSION, REQUEST, 0, 0)[..], sequel].concat());
             parent.signal();
             last_words(socket);
         }
@@ -124,10 +128,10 @@ fn an_accepted_client_that_misbehaves_fails_the_accept(t: &Test) {
 fn a_server_that_misbehaves_fails_the_call(t: &Test) {
     let answers = [
         (b"SSH-2.0\r\n".to_vec(), "something other than a uct listener"),
-        (header(1, REJECT, 0, 0), "another version"),
-        (header(2, REQUEST, 0, 0), "out of turn"),
-        (header(2, REJECT, 1025, 0), "malformed"),
-        ([header(2, ACCEPT, 0, 64), pattern(7, 64)].concat(), "the address is"),
+        (header(VERSION - 1, REJECT, 0, 0), "another version"),
+        (header(VERSION, REQUEST, 0, 0), "out of turn"),
+        (header(VERSION, REJECT, 1025, 0), "malformed"),
+        ([header(VERSION, ACCEPT, 0, 64), pattern(7, 64)].concat(), "the address is"),
     ];
     let server = t.role(|parent| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

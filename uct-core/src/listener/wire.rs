@@ -13,7 +13,7 @@ use crate::encryption::Cipher;
 use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"UCTL";
-const VERSION: u16 = 2;
+const VERSION: u16 = 3;
 const HEADER: usize = 12;
 /// Keeps a frame within the send buffer of a new socket, so that no write has to wait.
 const MAX_ADDRESS: usize = 8192;
@@ -158,6 +158,9 @@ mod tests {
             ("request", Kind::Request, "may I?", ""),
             ("reject", Kind::Reject, "no", ""),
             ("accept", Kind::Accept, "yes", "12345678server"),
+            ("handshake", Kind::Handshake, "noise", ""),
+            ("other secret", Kind::OtherSecret, "", ""),
+            ("sealed", Kind::Sealed, "", "sealed"),
         ] {
             let frame = read(&LISTENER.get(name)).unwrap().unwrap();
             assert_eq!(encode(kind, data.as_bytes(), address.as_bytes()), Ok(LISTENER.get(name)));
@@ -167,6 +170,6 @@ mod tests {
 
     #[test]
     fn a_newer_version_is_refused_whatever_follows_it() {
-        assert_eq!(read(b"UCTL\x03\0").err(), Some(OTHER_VERSION));
+        assert_eq!(read(b"UCTL\x04\0").err(), Some(OTHER_VERSION));
     }
 }
