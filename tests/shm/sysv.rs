@@ -95,6 +95,30 @@ fn another_user_is_found_at_connect() {
 }
 
 #[test]
+fn another_user_is_named_although_it_has_ended() {
+    case!(Sysv::subject(), |t| {
+        if !t.is_peer() && !(getuid().is_root() && succeeds_in_child(become_nobody)) {
+            t.skip("it needs the privilege to become another user");
+        }
+        let stranger = t.role(|parent| {
+            assert!(become_nobody());
+            let mut node = t.node();
+            parent.send(node.address());
+            parent.recv();
+            while node.poll() == 0 {}
+            parent.signal();
+            parent.recv();
+        });
+        let (mut node, mut stranger) = (t.node(), stranger.spawn());
+        let ep = node.connect(&stranger.recv()).unwrap();
+        stranger.signal();
+        stranger.recv();
+        stranger.kill();
+        assert_says(node.end_of(ep).unwrap_err(), "another user");
+    });
+}
+
+#[test]
 fn a_read_only_region_is_attached_read_only() {
     case!(Sysv::subject(), |t| t.pair(|side, ep| {
         let region = side.domain().region(4096, Rights::Read).unwrap();

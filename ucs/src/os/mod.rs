@@ -12,7 +12,7 @@ use std::io::Read;
 pub use bell::Bell;
 pub use fork::{PrivateFd, Process};
 #[doc(hidden)] // For sibling crates, and no part of the API.
-pub use peer::{peer_pid, peer_pidfd};
+pub use peer::{peer_pid, peer_pidfd, peer_uid};
 pub use per_process::PerProcess;
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};

@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Uid, pidfd_open};
 
 use super::PrivateFd;
 
@@ -12,6 +12,12 @@ use super::PrivateFd;
 pub fn peer_pid(socket: BorrowedFd<'_>) -> Option<Pid> {
     let [pid, _uid, _gid] = option(socket, libc::SO_PEERCRED)?;
     Pid::from_raw(pid.max(0))
+}
+
+/// Its effective user when it connected, unless the socket is of another family.
+pub fn peer_uid(socket: BorrowedFd<'_>) -> Option<Uid> {
+    let [_pid, uid, _gid] = option(socket, libc::SO_PEERCRED)?;
+    (uid != -1).then(|| Uid::from_raw(uid.cast_unsigned()))
 }
 
 /// An fd that becomes readable when it ends, if the kernel will give one.

@@ -60,7 +60,13 @@ impl Handshake {
         if self.producer.is_none() && heard.is_ok() {
             self.send_ring(link).or_else(unless_refused)?;
         }
-        self.receive(link)?;
+        match self.receive(link) {
+            // A peer that has refused may since have ended, and taken with it what its cards name.
+            Err(Error::PeerDied) => {
+                return heard.and_then(|_| self.socket.listen()).and(Err(Error::PeerDied));
+            }
+            received => received?,
+        }
         self.peer_gone |= !heard?;
         if let (Some(producer), Some(met), false) = (&self.producer, &self.met, self.sent_doorbell) {
             producer.note_reach(met.we_reach);
@@ -157,5 +163,57 @@ impl Handshake {
                 None
             }
         }
+    }
+}
+
+#[cfg(all(test, feature = "posix"))]
+mod tests {
+    use std::os::unix::net::UnixStream;
+    use std::sync::Arc;
+
+    use ucs::os::PrivateFd;
+    use uct_core::transport::{Block, Grant, Reach};
+    use uct_core::{Iface, Settings, Transport};
+
+    use super::*;
+    use crate::backend::{Backend, Card};
+    use crate::shm::SpareMappings;
+
+    /// Finds what every back end finds of a peer that has ended.
+    #[derive(Debug)]
+    struct FindsNobody;
+
+    impl Backend for FindsNobody {
+        fn meet(&mut self, _: Peer<'_>, _: Card) -> Result<()> {
+            Err(Error::PeerDied)
+        }
+
+        fn grant(&mut self, _: Peer<'_>, _: &Arc<Block>) -> Result<Option<Grant>> {
+            Ok(None)
+        }
+
+        fn attach(&mut self, _: Peer<'_>, _: Grant, _: usize, _: bool) -> Result<Reach> {
+            Err(Error::PeerDied)
+        }
+    }
+
+    #[test]
+    fn a_refusal_is_reported_although_the_peer_has_ended_since() {
+        let mut iface = crate::Posix::open(None, &Settings::default()).unwrap();
+        let address = iface.address().to_vec();
+        let (ep, doorbell) = (iface.connect(&address).unwrap(), Arc::new(Doorbell::create().unwrap().1));
+        let mut link =
+            ShmLink::new(Budget::new(1 << 20, 1 << 20), SpareMappings::new(doorbell.clone()).unwrap());
+        link.backends[Slot::Posix as usize] = Some(Box::new(FindsNobody));
+        let [mut ours, mut theirs] = <[_; 2]>::from(UnixStream::pair().unwrap()).map(|socket| {
+            socket.set_nonblocking(true).unwrap();
+            let socket = PrivateFd::open(|| Ok::<_, ()>(socket.into())).unwrap();
+            Handshake::new(ep, Slot::Posix, ControlSocket::new(socket.into()))
+        });
+        assert_eq!(theirs.advance(&doorbell, &mut link), Ok(false));
+        theirs.socket.refuse(Error::Unreachable("it is of another user"));
+        drop(theirs);
+        let error = ours.advance(&doorbell, &mut link).unwrap_err();
+        assert!(error.to_string().contains("namespaces or permissions"), "{error}");
     }
 }

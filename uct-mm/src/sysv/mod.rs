@@ -3,6 +3,7 @@
 mod attachment;
 mod segment;
 
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use ucs::settings::Entry;
@@ -77,10 +78,12 @@ impl Backend for Segments {
         [id, mark, self.namespace]
     }
 
-    fn meet(&mut self, _: Peer<'_>, [id, mark, theirs]: Card) -> Result<()> {
+    fn meet(&mut self, peer: Peer<'_>, [id, mark, theirs]: Card) -> Result<()> {
         Ticket([id, mark]).attach(0, true).map(drop).map_err(|error| match (error, ipc_namespace(), theirs) {
             (_, 0, _) | (_, _, 0) => error,
             (MISSING | DENIED, ours, _) if ours != theirs => OTHER_NAMESPACE,
+            // It may have ended for that very reason.
+            (MISSING, ..) if is_another_user(&peer) => DENIED,
             (MISSING, ..) => Error::PeerDied,
             _ => error,
         })
@@ -93,6 +96,10 @@ impl Backend for Segments {
     fn attach(&mut self, _: Peer<'_>, [mark, id]: Grant, len: usize, writable: bool) -> Result<Reach> {
         Ticket([id, mark]).attach(len, writable).map(Reach::Mapped)
     }
+}
+
+fn is_another_user(peer: &Peer<'_>) -> bool {
+    ucs::os::peer_uid(peer.socket.as_fd()).is_some_and(|uid| uid != rustix::process::geteuid())
 }
 
 /// This thread's IPC namespace, or 0 without `/proc`. It only explains why a probe failed.
