@@ -3,6 +3,7 @@
 pub(crate) mod bind;
 mod choice;
 mod device_list;
+mod egress;
 mod interface;
 mod keepalive;
 mod location;

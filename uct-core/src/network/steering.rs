@@ -3,13 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 
-use nix::sys::socket::setsockopt;
 use nix::sys::socket::sockopt::BindToDevice;
-use rustix::net::getsockname;
+use nix::sys::socket::{getsockopt, setsockopt};
+use rustix::net::{getpeername, getsockname};
 
-use super::Network;
 use super::interface::Interface;
 use super::route::Viewpoint;
+use super::{Network, egress};
 
 impl Network {
     /// For a socket that is about to call `peer`.
@@ -27,14 +27,24 @@ impl Network {
             .is_some_and(|interface| self.device_of(socket) == Some(&interface.name))
     }
 
-    /// The name of the interface that has the address of a connected socket.
+    /// The name of the interface by which the bytes of a connected socket leave.
     pub(crate) fn device_of(&self, socket: impl AsFd) -> Option<&str> {
-        let ours = SocketAddr::try_from(getsockname(socket).ok()?).ok()?.ip().to_canonical();
-        self.viewpoint.all().find(|interface| interface.has(ours)).map(|interface| &*interface.name)
+        self.viewpoint.carrier_of(socket).map(|interface| &*interface.name)
     }
 }
 
 impl Viewpoint {
+    /// The kernel goes by its routes, and not by which interface has the socket's address.
+    fn carrier_of(&self, socket: impl AsFd) -> Option<&Interface> {
+        let ours = SocketAddr::try_from(getsockname(&socket).ok()?).ok()?.ip().to_canonical();
+        let held_to =
+            || getsockopt(&socket, BindToDevice).ok()?.into_string().ok().filter(|it| !it.is_empty());
+        let routed_by = || egress::interface(ours, peer_of(&socket)?);
+        let name = if ours.is_loopback() { None } else { held_to().or_else(routed_by) };
+        let named = name.and_then(|name| self.all().find(|interface| interface.name == name));
+        named.or_else(|| self.all().find(|interface| interface.has(ours)))
+    }
+
     /// For a listener at `ip`, of `interface`. Its connections inherit that.
     pub(super) fn steer_listener(&self, listener: impl AsFd, interface: &Interface, ip: IpAddr) {
         if self.contested(ip).is_some() {
@@ -48,6 +58,10 @@ impl Viewpoint {
         self.unused.iter().find(|other| other.is_up && other.is_neighbour_of(ip))?;
         self.chosen.iter().rev().filter(|ours| ours.is_neighbour_of(ip)).max_by_key(|ours| ours.megabits)
     }
+}
+
+fn peer_of(socket: impl AsFd) -> Option<IpAddr> {
+    Some(SocketAddr::try_from(getpeername(socket).ok()??).ok()?.ip().to_canonical())
 }
 
 fn hold_to(socket: impl AsFd, interface: &Interface) {
