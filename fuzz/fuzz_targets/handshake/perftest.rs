@@ -20,9 +20,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn play(input: &[u8]) {
-    if let Some(greeting) = input.first_chunk() {
-        assert_eq!(control::check_greeting(greeting).is_ok(), *greeting == GREETING);
-    }
+    assert_eq!(control::check_greeting(input).is_ok(), input == GREETING);
     for stream in [input, &[&(input.len() as u32).to_le_bytes(), input].concat()] {
         let (socket, mut peer) = UnixStream::pair().unwrap();
         peer.write_all(stream).unwrap();

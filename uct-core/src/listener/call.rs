@@ -86,6 +86,9 @@ enum Stage {
 }
 
 impl Call {
+    /// What [`poll`](Self::poll) gives if the host refuses the call. A server that is still starting is worth another.
+    pub const NOTHING_LISTENS: Error = Error::Unreachable("nothing listens at its port");
+
     /// Starts to call the listener at `place`, at each of its addresses in turn, with private `data`.
     /// It blocks only to look up a host's name.
     ///
@@ -311,7 +314,7 @@ impl Call {
 
 fn connect_failed(errno: Errno) -> Error {
     match errno {
-        Errno::CONNREFUSED => Error::Unreachable("nothing listens at its port"),
+        Errno::CONNREFUSED => Call::NOTHING_LISTENS,
         Errno::CONNRESET | Errno::PIPE => wire::HUNG_UP,
         _ => Error::os("connect", errno),
     }

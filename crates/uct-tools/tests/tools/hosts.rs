@@ -1,7 +1,11 @@
 //! A server and its client in two network namespaces.
 
+use std::process::Command;
+
+use serde_json::Value;
+
 use crate::harness::{Running, command, eventually, run, turn};
-use crate::netns::{Host, IPS, skip};
+use crate::netns::{Host, IPS, LINKS, skip};
 
 #[test]
 fn tcp_is_verified_between_two_hosts() {
@@ -22,4 +26,53 @@ fn tcp_is_verified_between_two_hosts() {
         assert_eq!((&result["transport"], &result["size"]), (&"tcp".into(), &size.into()));
         assert!(server.end().succeeded().contains(IPS[1]));
     }
+}
+
+/// The result of one test, with these `UCT_` settings on both sides.
+fn measure([server, client]: &[Host; 2], settings: &[(&str, &str)], words: &str) -> Value {
+    let serving = server.run(|| Running::start(command("").envs(settings.iter().copied())));
+    eventually("the server", || serving.printed("out").find("Waiting"));
+    let mut calling = command(&format!("{words} --verify --json -n 8 -w 0"));
+    let result = client.run(|| run(calling.envs(settings.iter().copied()))).result();
+    serving.end().succeeded();
+    result
+}
+
+fn open_only_the_default_port(host: &Host) {
+    let rule = "tcp flags == syn tcp dport != 13337 drop";
+    let table =
+        format!("table inet port {{ chain input {{ type filter hook input priority 0; {rule}; }}; }}");
+    host.run(|| run(Command::new("nft").arg(table))).succeeded();
+}
+
+#[test]
+fn one_open_port_is_enough() {
+    let _turn = turn();
+    let Ok(hosts) = Host::pair_with_two_links().inspect_err(|why| skip(why)) else { return };
+    open_only_the_default_port(&hosts[0]);
+    hosts[1].filter_calls("reject with tcp reset");
+    for flags in ["-t am_lat", "-t tag_bw -s 1M", "-t get -x tcp"] {
+        assert_eq!(measure(&hosts, &[], &format!("{} {flags}", IPS[0]))["device"], LINKS[0]);
+    }
+}
+
+#[test]
+fn a_server_answers_over_the_network_that_it_was_called_on() {
+    let _turn = turn();
+    let Ok(hosts) = Host::pair_with_two_links().inspect_err(|why| skip(why)) else { return };
+    // The one port of that range is the test's.
+    let settings = [("UCT_MAX_RAILS", "1"), ("UCT_TCP_PORT_RANGE", "7000")];
+    assert_eq!(measure(&hosts, &settings, "10.1.0.1 -t get_bw -s 1M")["device"], LINKS[1]);
+    assert!(hosts[0].sent_by(LINKS[1]) > 8 << 20 && hosts[0].sent_by(LINKS[0]) < 100_000);
+}
+
+#[test]
+fn of_two_cards_on_one_subnet_the_reported_one_carries_the_bytes() {
+    let _turn = turn();
+    let Ok(hosts) = Host::pair().inspect_err(|why| skip(why)) else { return };
+    hosts[0].join(&hosts[1], LINKS[1], ["10.0.0.11/24", "10.0.0.12/24"]);
+    // The bytes leave by the second card, from the address of the first.
+    hosts[1].ip(&format!("route add 10.0.0.11 dev {} src {}", LINKS[1], IPS[1]));
+    assert_eq!(measure(&hosts, &[], "10.0.0.11 -t put_bw -s 1M")["device"], LINKS[1]);
+    assert!(hosts[1].sent_by(LINKS[1]) > 8 << 20 && hosts[1].sent_by(LINKS[0]) < 100_000);
 }

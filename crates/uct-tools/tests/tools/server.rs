@@ -1,37 +1,66 @@
 //! A server and its clients, all on the loopback interface.
 
-use std::io::{Read, Write};
+use std::fs::File;
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use uct::listener::{Answer, Call, Listener};
+use uct::{AnyIface, Event, Iface, Settings, Tx};
 
-use crate::harness::{Running, command, eventually, perftest, turn};
+use crate::harness::{PERFTEST, Running, command, eventually, perftest, run, skip, turn};
 
-const GREETING: &[u8] = b"uct-perftest\x02";
+const GREETING: &[u8] = b"uct-perftest\x03";
 
 fn server(flags: &str) -> (Running, u16) {
-    let server = Running::start(&mut command(&format!("--bind 127.0.0.1 -p 0 {flags}")));
+    server_from(&mut command(&format!("--bind 127.0.0.1 -p 0 {flags}")))
+}
+
+fn server_from(command: &mut Command) -> (Running, u16) {
+    let server = Running::start(command);
     let port = eventually("the port", || {
         server.printed("out").strip_suffix('\n')?.split_once("127.0.0.1:")?.1.parse().ok()
     });
     (server, port)
 }
 
-fn call(port: u16, bytes: &[u8]) -> TcpStream {
+fn stray(port: u16, bytes: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
     stream.write_all(bytes).unwrap();
     stream
 }
 
-/// All that the server says to a client that sends `message` first.
+fn call(port: u16, greeting: &[u8]) -> (AnyIface, Answer) {
+    let mut iface = uct::open_with("tcp", Some("lo"), &Settings::default()).unwrap();
+    let mut call = Call::start(&format!("127.0.0.1:{port}"), greeting, &Settings::default()).unwrap();
+    let answer = eventually("the answer", || {
+        iface.progress(|_, _| {});
+        call.poll(&mut iface).unwrap()
+    });
+    (iface, answer)
+}
+
+/// All that the server says to a client that sends `bytes` first.
+fn answer_to(port: u16, bytes: &[u8]) -> String {
+    let (mut iface, accepted) = call(port, GREETING);
+    iface.am_short(accepted.into_ep().unwrap(), 0, bytes).unwrap();
+    let (mut answer, mut has_ended) = (Vec::new(), false);
+    eventually("the hang-up", || {
+        iface.progress(|_, event| match event {
+            Event::Message(message) => answer.extend(message.payload.to_vec()),
+            _ => has_ended |= matches!(event, Event::Closed(_) | Event::Failed(..)),
+        });
+        has_ended.then(|| String::from_utf8_lossy(&answer).into_owned())
+    })
+}
+
 fn answer(port: u16, message: &Value) -> String {
     let body = message.to_string();
-    let mut answer = Vec::new();
-    let bytes = [GREETING, &(body.len() as u32).to_le_bytes(), body.as_bytes()].concat();
-    call(port, &bytes).read_to_end(&mut answer).unwrap();
-    String::from_utf8_lossy(&answer).into_owned()
+    answer_to(port, &[&(body.len() as u32).to_le_bytes(), body.as_bytes()].concat())
 }
 
 #[test]
@@ -57,20 +86,19 @@ fn a_script_may_give_both_sides_the_same_flags() {
 fn stray_connections_neither_end_nor_hold_up_the_server() {
     let _turn = turn();
     let (server, port) = server("");
-    let _silent: Vec<_> = (0..100).map(|_| call(port, b"")).collect();
-    let _halfway = call(port, &GREETING[..5]);
-    let after_greeting = |bytes: &[u8]| [GREETING, bytes].concat();
-    let strays = [
-        b"".to_vec(),
-        b"GET / HTTP/1.1\r\n\r\n".to_vec(),
-        b"uct-perftest\x03".to_vec(),
-        after_greeting(b""),
-        after_greeting(b"\xff\xff\xff\xff"),
-        after_greeting(b"\x03\0\0\0{{{"),
-        after_greeting(b"\x05\0\0\0\"bye\""),
-    ];
-    strays.iter().for_each(|bytes| drop(call(port, bytes)));
-    eventually("the report", || server.printed("err").find("version 3"));
+    let _silent: Vec<_> = (0..100).map(|_| stray(port, b"")).collect();
+    let _halfway = stray(port, b"UCT");
+    for bytes in [&b""[..], b"GET / HTTP/1.1\r\n\r\n", b"uct-perftest\x02"] {
+        drop(stray(port, bytes));
+    }
+    for greeting in [&b""[..], b"uct-perftest\x04"] {
+        assert!(matches!(call(port, greeting).1, Answer::Rejected { reply, .. } if reply == GREETING));
+    }
+    eventually("the report", || server.printed("err").find("version 4"));
+    drop(call(port, GREETING));
+    assert!(answer_to(port, b"\xff\xff\xff\xff").contains("above the limit"));
+    assert!(answer_to(port, b"\x03\0\0\0{{{").contains("malformed"));
+    assert!(answer(port, &json!("bye")).contains("out of turn"));
 
     let client = perftest(&format!("127.0.0.1 -p {port} -t am_bw -n 100 --json"));
     assert!(client.result()["test"] == "am_bw" && client.took < Duration::from_secs(4), "{client:?}");
@@ -133,13 +161,44 @@ fn a_port_in_use_and_a_wrong_server_are_explained() {
     perftest(&format!("--bind 127.0.0.1 -p {port}")).failed_with("cannot listen on 127.0.0.1");
 
     other.set_nonblocking(true).unwrap();
-    for (greeting, words) in
-        [(&b"SSH-2.0-OpenSSH"[..], "not uct-perftest"), (b"uct-perftest\x07", "version 7")]
-    {
-        let client = Running::start(&mut command(&format!("127.0.0.1 -p {port} -t am_lat")));
-        let (mut stream, _) = eventually("the client", || other.accept().ok());
-        stream.write_all(greeting).unwrap();
+    let client = Running::start(&mut command(&format!("127.0.0.1 -p {port} -t am_lat")));
+    let (mut stream, _) = eventually("the client", || other.accept().ok());
+    stream.write_all(b"SSH-2.0-OpenSSH").unwrap();
+    client.end().failed_with("something other than a uct listener");
+
+    let mut other = Listener::bind("127.0.0.1:0", &Settings::default()).unwrap();
+    for (reply, words) in [(&b"no"[..], "not uct-perftest"), (b"uct-perftest\x07", "version 7")] {
+        let flags = format!("127.0.0.1 -p {} -t am_lat", other.local_addr().port());
+        let client = Running::start(&mut command(&flags));
+        eventually("the client", || other.poll()).reject(reply).unwrap();
         client.end().failed_with(words);
+    }
+}
+
+#[test]
+fn a_server_with_a_secret_serves_only_those_who_know_it() {
+    let _turn = turn();
+    let (server, port) = server_from(command("--bind 127.0.0.1 -p 0").env("UCT_LISTEN_SECRET", "sesame"));
+    let mut client = command(&format!("127.0.0.1 -p {port} -t am_bw -n 10"));
+    run(&mut client).failed_with("UCT_LISTEN_SECRET");
+    run(client.env("UCT_LISTEN_SECRET", "sesame")).succeeded();
+    server.end().succeeded();
+}
+
+#[test]
+fn a_client_of_another_user_reads_why_sysv_refuses_it() {
+    let _turn = turn();
+    if !rustix::process::geteuid().is_root() {
+        return skip("it needs the privilege to become another user");
+    }
+    // The other user may have no way into the folder of the build.
+    let program = File::open(PERFTEST).unwrap();
+    for test in ["am_lat", "put_bw", "tag_lat"] {
+        let (server, port) = server("");
+        let mut client = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
+        client.args(["127.0.0.1", "-p", &port.to_string(), "-x", "sysv", "-t", test]).uid(65534);
+        run(&mut client).failed_with("another user");
+        server.end().failed_with("another user");
     }
 }
 

@@ -126,17 +126,17 @@ impl Client<'_> {
             return work::alone(spec, &self.settings, &measure);
         }
 
-        let (peer, peer_cpu) = (&mut self.peer, self.peer_cpu);
-        let outcome = work::lead(spec, &self.settings, &measure, move || {
+        let (peer, peer_cpu, settings) = (&mut self.peer, self.peer_cpu, &self.settings);
+        let outcome = work::lead(spec, settings, &measure, move || {
             let reached = match (peer.take(), &options.host, peer_cpu) {
                 (Some(reached), ..) => reached,
-                (None, Some(host), _) => Peer::connect(host, options.port, options.ipv6)?,
+                (None, Some(host), _) => Peer::connect(host, options.port, options.ipv6, settings)?,
                 (None, None, Some(cpu)) => {
                     Peer::spawn(&["--peer", "--local", "--idle-peers", &spec.idle_peers.to_string()], &[cpu])?
                 }
                 (None, None, None) => unreachable!("a rank has its peer from the start"),
             };
-            Ok(&peer.insert(reached).control)
+            Ok(peer.insert(reached).partner())
         });
         outcome.map_err(|error| match &self.peer {
             Some(peer) if !error.is::<Unfit>() => peer.control.settle(error),

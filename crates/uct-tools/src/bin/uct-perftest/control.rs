@@ -1,6 +1,6 @@
 //! The connection over which two sides set up each test.
 //!
-//! Over TCP each side first sends [`GREETING`]. After that come JSON messages, each behind its length in four
+//! A client's call to a server brings [`GREETING`]. After that come JSON messages, each behind its length in four
 //! little-endian bytes. For each test the client sends `Run`, both trade an `Offer`, and the server ends with
 //! `Finished`. The client's last word is `Bye`. Either side may send `Failed` instead, and hang up.
 
@@ -17,7 +17,7 @@ use crate::crowd::Word;
 use crate::spec::Spec;
 
 /// The protocol's name, and in the last byte its version.
-pub(crate) const GREETING: [u8; 13] = *b"uct-perftest\x02";
+pub(crate) const GREETING: [u8; 13] = *b"uct-perftest\x03";
 /// How long a side may take to answer, which includes touching all of its memory.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_MESSAGE: usize = 64 << 10;
@@ -41,15 +41,13 @@ pub(crate) struct Offer {
     pub(crate) only_cpu: Option<String>,
 }
 
-/// The other side has gone, and may have said why.
+/// A failure of which the other side may know more.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct PeerGone(pub(crate) String);
-
-impl PeerGone {
-    pub(crate) fn hung_up() -> Self {
-        Self("the peer died or hung up".to_owned())
-    }
+pub(crate) enum PeerGone {
+    #[error("the peer died or hung up")]
+    HungUp,
+    #[error("{0}")]
+    Unreachable(String),
 }
 
 /// The other side's account of its failure.
@@ -57,9 +55,9 @@ impl PeerGone {
 #[error("the peer reports: {0}")]
 struct PeerFailed(String);
 
-pub(crate) fn check_greeting(greeting: &[u8; GREETING.len()]) -> Result<()> {
-    let ([name @ .., theirs], [expected @ .., ours]) = (greeting, &GREETING);
-    ensure!(name == expected, "it is not uct-perftest");
+pub(crate) fn check_greeting(greeting: &[u8]) -> Result<()> {
+    let [name @ .., ours] = &GREETING;
+    let Some([theirs]) = greeting.strip_prefix(name) else { bail!("it is not uct-perftest") };
     ensure!(theirs == ours, "it speaks version {theirs} of the protocol, and this program version {ours}");
     Ok(())
 }
@@ -71,13 +69,6 @@ pub(crate) struct Control(OwnedFd);
 impl Control {
     pub(crate) fn new(socket: impl Into<OwnedFd>) -> Self {
         Self(socket.into())
-    }
-
-    pub(crate) fn greet(&self) -> Result<()> {
-        self.write(&GREETING)?;
-        let mut greeting = GREETING;
-        self.read(&mut greeting, Some(Instant::now() + Duration::from_secs(20)))?;
-        check_greeting(&greeting)
     }
 
     pub(crate) fn send(&self, message: &Message) -> Result<()> {
@@ -126,16 +117,18 @@ impl Control {
         poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
-    /// Tells the other side of a failure here, or learns the cause of one there.
+    /// Tells the other side of a failure here, and learns the cause of one there.
     pub(crate) fn settle(&self, error: anyhow::Error) -> anyhow::Error {
-        if error.is::<PeerGone>() {
-            let last_word = self.receive(Some(Duration::from_secs(1))).err();
-            return last_word.filter(anyhow::Error::is::<PeerFailed>).unwrap_or(error);
+        let knows_cause = !matches!(error.downcast_ref(), Some(PeerGone::HungUp));
+        if knows_cause {
+            // If the other side cannot be told, it learns from the hang-up.
+            let _ = self.send(&Message::Failed(format!("{error:#}").chars().take(1000).collect()));
         }
-        let reason = format!("{error:#}").chars().take(1000).collect();
-        // If the other side cannot be told, it learns from the hang-up.
-        let _ = self.send(&Message::Failed(reason));
-        error
+        let last_word = error.is::<PeerGone>().then(|| self.receive(Some(Duration::from_secs(1))));
+        match last_word.and_then(Result::err).filter(anyhow::Error::is::<PeerFailed>) {
+            Some(theirs) if knows_cause => anyhow!("{error:#}; {theirs}"),
+            theirs => theirs.unwrap_or(error),
+        }
     }
 
     fn write(&self, mut bytes: &[u8]) -> Result<()> {
@@ -143,7 +136,7 @@ impl Control {
             match send(&self.0, bytes, SendFlags::NOSIGNAL) {
                 Ok(sent) => bytes = &bytes[sent..],
                 Err(Errno::INTR) => {}
-                Err(_) => bail!(PeerGone::hung_up()),
+                Err(_) => bail!(PeerGone::HungUp),
             }
         }
         Ok(())
@@ -158,7 +151,7 @@ impl Control {
             match recv(&self.0, &mut *bytes, RecvFlags::DONTWAIT) {
                 Ok((received @ 1.., _)) => bytes = &mut bytes[received..],
                 Err(Errno::INTR | Errno::AGAIN) => {}
-                _ => bail!(PeerGone::hung_up()),
+                _ => bail!(PeerGone::HungUp),
             }
         }
         Ok(())
@@ -200,5 +193,15 @@ mod tests {
             theirs.read_to_end(&mut echo).unwrap();
             assert_eq!(echo, PERFTEST.get(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_side_that_saw_only_a_hang_up_learns_why_it_was_unreachable() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let refuse = || Control::new(theirs).settle(PeerGone::Unreachable("another user".into()).into());
+        let refuser = std::thread::spawn(refuse);
+        let error = Control::new(ours).settle(PeerGone::HungUp.into());
+        assert_eq!(error.to_string(), "the peer reports: another user");
+        assert_eq!(refuser.join().unwrap().to_string(), "another user");
     }
 }

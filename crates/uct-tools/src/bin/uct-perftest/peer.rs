@@ -1,12 +1,9 @@
 //! The client's other side: a server, another rank, or a process of its own.
 
-use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -14,16 +11,16 @@ use uct::Settings;
 
 use crate::command::Options;
 use crate::control::{Control, Message};
-use crate::host;
-
-/// Scripts start both sides at once, so a refusal may only mean that the server is not up yet.
-const SERVER_START: Duration = Duration::from_secs(2);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::partner::{Partner, Way};
+use crate::relay::Relay;
+use crate::{host, port};
 
 #[derive(Debug)]
 pub(crate) struct Peer {
     pub(crate) control: Control,
+    way: Way,
     child: Option<Child>,
+    _relay: Option<Relay>,
 }
 
 impl Peer {
@@ -36,22 +33,23 @@ impl Peer {
             if !cpus.is_empty() {
                 command.arg("-c").arg(Vec::from_iter(cpus.iter().map(usize::to_string)).join(","));
             }
-            command.spawn().map(|child| Self { control: Control::new(ours), child: Some(child) })
+            let child = Some(command.spawn()?);
+            io::Result::Ok(Self { control: Control::new(ours), way: Way::Addresses, child, _relay: None })
         };
         start().context("cannot start the peer process")
     }
 
-    pub(crate) fn connect(host: &str, port: u16, only_ipv6: bool) -> Result<Self> {
-        let mut addresses = resolve(host, port)?;
+    pub(crate) fn connect(host: &str, port: u16, only_ipv6: bool, settings: &Settings) -> Result<Self> {
+        let mut addresses = port::resolve(host, port)?;
         addresses.retain(|address| address.is_ipv6() || !only_ipv6);
         ensure!(!addresses.is_empty(), "{host} has no IPv6 address");
-        let reach = || {
-            let stream = dial(&addresses)?;
-            tune(&stream)?;
-            let control = Control::new(stream);
-            control.greet().map(|()| control.into())
-        };
-        reach().with_context(|| format!("cannot reach a server at {host} port {port}"))
+        let ((control, relay), server) = port::reach_server(&addresses, settings)
+            .with_context(|| format!("cannot reach a server at {host} port {port}"))?;
+        Ok(Self { control, way: Way::Call(server, settings.clone()), child: None, _relay: Some(relay) })
+    }
+
+    pub(crate) fn partner(&self) -> Partner<'_> {
+        Partner { control: &self.control, way: &self.way }
     }
 
     pub(crate) fn pid(&self) -> Option<u32> {
@@ -76,7 +74,7 @@ impl Peer {
 
 impl From<Control> for Peer {
     fn from(control: Control) -> Self {
-        Self { control, child: None }
+        Self { control, way: Way::Addresses, child: None, _relay: None }
     }
 }
 
@@ -106,36 +104,4 @@ pub(crate) fn serve_parent(
         std::process::exit(1);
     }
     Ok(())
-}
-
-pub(crate) fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>> {
-    let name = host.trim().trim_start_matches('[').trim_end_matches(']');
-    ensure!(name.matches(':').count() != 1, "{host} is no host name or address; give the port with -p");
-    Ok((name, port).to_socket_addrs().with_context(|| format!("cannot resolve {host}"))?.collect())
-}
-
-/// Sends small messages at once, and notices a host that has vanished.
-pub(crate) fn tune(stream: &TcpStream) -> std::io::Result<()> {
-    stream.set_nodelay(true)?;
-    rustix::net::sockopt::set_socket_keepalive(stream, true)?;
-    rustix::net::sockopt::set_tcp_keepidle(stream, Duration::from_secs(30))?;
-    Ok(rustix::net::sockopt::set_tcp_keepintvl(stream, Duration::from_secs(5))?)
-}
-
-fn dial(addresses: &[SocketAddr]) -> std::io::Result<TcpStream> {
-    let start = Instant::now();
-    loop {
-        let mut failure = ErrorKind::AddrNotAvailable.into();
-        for address in addresses {
-            match TcpStream::connect_timeout(address, CONNECT_TIMEOUT) {
-                Ok(stream) => return Ok(stream),
-                Err(_) if std::io::Error::kind(&failure) == ErrorKind::ConnectionRefused => {}
-                Err(error) => failure = error,
-            }
-        }
-        if failure.kind() != ErrorKind::ConnectionRefused || start.elapsed() > SERVER_START {
-            return Err(failure);
-        }
-        sleep(Duration::from_millis(50));
-    }
 }

@@ -1,22 +1,15 @@
 //! Two ranks that `mpirun` or `srun` started. Rank 0 is the client, and rank 1 its server.
 //!
-//! In each, a thread that otherwise sleeps carries the control connection over a worker of its own. That finds a
-//! way to the other rank, needs no agreed port, and lets no stranger in.
+//! A [`Relay`] carries the control connection. Its worker finds a way to the other rank, needs no agreed port, and lets
+//! no stranger in.
 
-use std::io::Write;
-use std::os::unix::net::UnixStream;
-use std::thread;
-
-use anyhow::{Context, Result, bail, ensure};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv};
-use uct::{AnyIface, Ep, Iface, Settings};
+use anyhow::{Context, Result, ensure};
+use uct::{Event, Iface, Settings};
 use uct_pmix::{Job, Peers};
-use uct_tag::{Event, Filter, Tagged};
 
 use crate::command::Options;
 use crate::control::Control;
+use crate::relay::Relay;
 use crate::{client, host, server};
 
 /// The job that this process is to be a rank of, if any.
@@ -42,75 +35,36 @@ pub(crate) fn run(job: Job, options: &Options) -> Result<()> {
     }
     // The client warns of unknown names.
     let (settings, _) = Settings::from_env(&uct_tag::settings::schema())?;
-    let (control, socket) = UnixStream::pair()?;
-    let relay = Relay::connect(&job, &settings, socket).context("cannot reach the other rank")?;
-
-    thread::scope(|scope| {
-        // The thread ends when this does, or the other rank's.
-        let control = Control::new(control);
-        let relay = scope.spawn(|| relay.run());
-        job.barrier()?;
-        // Its thread would only disturb the tests.
-        drop(job);
-        if let Some(cpus) = &options.cpus {
-            host::pin(&[cpus.0[(rank as usize).min(cpus.0.len() - 1)]])?;
-        }
-        if rank == 0 {
-            return client::run(options, Some(control));
-        }
-        server::serve_rank(options, settings, control);
-        relay.join().expect("the relay does not panic")
-    })
+    let (control, _relay) = connect(&job, &settings).context("cannot reach the other rank")?;
+    job.barrier()?;
+    // Its thread would only disturb the tests.
+    drop(job);
+    if let Some(cpus) = &options.cpus {
+        host::pin(&[cpus.0[(rank as usize).min(cpus.0.len() - 1)]])?;
+    }
+    if rank == 0 {
+        return client::run(options, Some(control));
+    }
+    server::serve_rank(options, settings, control);
+    Ok(())
 }
 
-struct Relay {
-    tagged: Tagged<AnyIface>,
-    ep: Ep,
-    socket: UnixStream,
-}
-
-impl Relay {
-    fn connect(job: &Job, settings: &Settings, socket: UnixStream) -> Result<Self> {
-        let mut tagged = Tagged::new(uct::open_with("auto", None, settings)?, settings);
-        let mut peers = Peers::exchange(job, "perftest", tagged.iface().address())?;
-        let ep = peers.ep(1 - job.rank(), |address| tagged.connect(address))?;
-        loop {
-            match tagged.poll() {
-                Some(Event::Connected(_)) => return Ok(Self { tagged, ep, socket }),
-                Some(Event::Failed(_, why)) => bail!(why),
-                Some(_) => {}
-                None => _ = tagged.wait(None)?,
-            }
+fn connect(job: &Job, settings: &Settings) -> Result<(Control, Relay)> {
+    let mut iface = Relay::open_worker("auto", settings)?;
+    let mut peers = Peers::exchange(job, "perftest", iface.address())?;
+    let ep = peers.ep(1 - job.rank(), |address| iface.connect(address))?;
+    let mut outcome = None;
+    // Nothing is said before the barrier, so no message is missed.
+    while outcome.is_none() {
+        let work = iface.progress(|_, event| match event {
+            Event::Connected(_) => outcome = Some(Ok(())),
+            Event::Failed(_, why) => outcome = Some(Err(why)),
+            _ => {}
+        });
+        if work == 0 {
+            iface.wait(None)?;
         }
     }
-
-    /// Passes bytes both ways until either end hangs up, and then hangs up on the other.
-    fn run(self) -> Result<()> {
-        let Self { mut tagged, ep, mut socket } = self;
-        let (mut bytes, mut is_open) = ([0; 4096], true);
-        loop {
-            let event = tagged.poll();
-            while tagged.probe(Filter::ANY).is_some() {
-                let len = tagged.recv_blocking(Filter::ANY, &mut bytes)?.len;
-                // A hang-up shows when reading.
-                let _ = socket.write_all(&bytes[..len]);
-            }
-            if let Some(Event::Closed(_) | Event::Failed(..)) = event {
-                return Ok(());
-            }
-            // If a send or the close fails, the endpoint's last event follows.
-            match is_open.then(|| recv(&socket, &mut bytes, RecvFlags::DONTWAIT)) {
-                Some(Ok((len @ 1.., _))) => _ = tagged.send_blocking(ep, 0, &bytes[..len]),
-                Some(Err(Errno::AGAIN | Errno::INTR)) if tagged.arm() => {
-                    let _ = poll(
-                        &mut [PollFd::new(&socket, PollFlags::IN), PollFd::new(&tagged, PollFlags::IN)],
-                        None,
-                    );
-                }
-                Some(Err(Errno::AGAIN | Errno::INTR)) => {}
-                Some(_) => (_, is_open) = (tagged.close(ep), false),
-                None => _ = tagged.wait(None)?,
-            }
-        }
-    }
+    outcome.transpose()?;
+    Relay::start(iface, ep)
 }

@@ -1,21 +1,18 @@
 //! The side that follows: it runs whatever tests one client asks for, within its limits.
 
+use std::cell::RefCell;
 use std::io::{self, Write};
-use std::net::TcpListener;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use uct::Settings;
 use uct::ucs::settings::Size;
 
 use crate::command::Options;
 use crate::control::{Control, Message, out_of_turn};
-use crate::lobby::Lobby;
+use crate::partner::{Partner, Way};
 use crate::spec::{Family, Spec};
-use crate::{host, note, peer, work};
-
-/// A client knows what it wants before it connects.
-const FIRST_REQUEST: Duration = Duration::from_secs(5);
+use crate::{host, note, peer, port, work};
 
 struct Server {
     settings: Settings,
@@ -32,19 +29,17 @@ pub(crate) fn listen(options: &Options) -> Result<()> {
     options.cpus.iter().try_for_each(|cpus| host::pin(&cpus.0))?;
 
     let name = options.bind.as_deref().unwrap_or(if options.ipv6 { "::" } else { "0.0.0.0" });
-    let listener = TcpListener::bind(&peer::resolve(name, options.port)?[..])
-        .with_context(|| format!("cannot listen on {name} port {}", options.port))?;
-    writeln!(io::stdout(), "Waiting for connection on {}", listener.local_addr()?)?;
+    let mut listener = port::listen(name, options.port, &server.settings)?;
+    writeln!(io::stdout(), "Waiting for connection on {}", listener.local_addr())?;
 
-    let mut lobby = Lobby::new(listener)?;
     loop {
-        let (control, from) = lobby.next_client()?;
-        match server.request(&control, Some(FIRST_REQUEST)) {
+        let ((control, _relay), from) = port::next_client(&mut listener, &server.settings)?;
+        match server.request(&control, Some(port::FIRST_REQUEST)) {
             Ok(first) => {
-                drop(lobby);
                 // A script may have stopped reading after the first line.
                 let _ = writeln!(io::stdout(), "Accepted connection from {from}");
-                return server.serve(&control, first).map_err(|error| control.settle(error));
+                let way = Way::Listen(RefCell::new(listener).into());
+                return server.serve(&control, &way, first).map_err(|error| control.settle(error));
             }
             Err(why) => note(format_args!("dropped a connection from {from}: {:#}", control.settle(why))),
         }
@@ -56,7 +51,7 @@ pub(crate) fn serve_parent(options: &Options) -> Result<()> {
     peer::serve_parent(options, |control, settings| {
         let server =
             Server { settings, max_memory: usize::MAX, device: None, idle_peers: options.idle_peers };
-        server.serve(control, server.request(control, None)?)
+        server.serve(control, &Way::Addresses, server.request(control, None)?)
     })
 }
 
@@ -64,15 +59,17 @@ pub(crate) fn serve_parent(options: &Options) -> Result<()> {
 pub(crate) fn serve_rank(options: &Options, settings: Settings, control: Control) {
     let server =
         Server { settings, max_memory: usize::MAX, device: options.test.device.clone(), idle_peers: 0 };
-    if let Err(error) = server.request(&control, None).and_then(|first| server.serve(&control, first)) {
+    if let Err(error) =
+        server.request(&control, None).and_then(|first| server.serve(&control, &Way::Addresses, first))
+    {
         control.settle(error);
     }
 }
 
 impl Server {
-    fn serve(&self, control: &Control, mut next: Option<Spec>) -> Result<()> {
+    fn serve(&self, control: &Control, way: &Way, mut next: Option<Spec>) -> Result<()> {
         while let Some(spec) = next {
-            work::follow(&spec, &self.settings, control)?;
+            work::follow(&spec, &self.settings, Partner { control, way })?;
             control.send(&Message::Finished)?;
             next = self.request(control, None)?;
         }

@@ -111,8 +111,10 @@ impl<'a> Inbox<'a> {
 #[cold]
 pub(super) fn explain(error: Error) -> anyhow::Error {
     match error {
-        Error::Closed | Error::StaleEp | Error::StaleRkey | Error::RegionGone => PeerGone::hung_up().into(),
-        Error::PeerDied | Error::Unreachable(_) => PeerGone(error.to_string()).into(),
+        Error::Closed | Error::StaleEp | Error::StaleRkey | Error::RegionGone | Error::PeerDied => {
+            PeerGone::HungUp.into()
+        }
+        Error::Unreachable(_) => PeerGone::Unreachable(error.to_string()).into(),
         Error::TooLarge { .. } => anyhow!("{error}; try -D zcopy"),
         _ => error.into(),
     }

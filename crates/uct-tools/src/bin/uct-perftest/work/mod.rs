@@ -22,8 +22,9 @@ pub(crate) use pattern::Pattern;
 use setup::Memory;
 use tag::TagBench;
 
-use crate::control::{Control, Message, PATIENCE, out_of_turn};
+use crate::control::{Message, PATIENCE, out_of_turn};
 use crate::crowd;
+use crate::partner::Partner;
 use crate::spec::{Family, Spec, Test};
 
 /// The test cannot run with these parameters. Nothing was started, so other tests still can.
@@ -60,13 +61,13 @@ pub(crate) fn lead<'a>(
     spec: &'a Spec,
     settings: &'a Settings,
     measure: Measure<'a>,
-    reach: impl FnOnce() -> Result<&'a Control> + 'a,
+    reach: impl FnOnce() -> Result<Partner<'a>> + 'a,
 ) -> Result<Measurement> {
     lead_if_reached(spec, settings, measure, || reach().map(Some))
 }
 
 /// Runs the other half of [`lead`].
-pub(crate) fn follow(spec: &Spec, settings: &Settings, control: &Control) -> Result<()> {
+pub(crate) fn follow(spec: &Spec, settings: &Settings, partner: Partner<'_>) -> Result<()> {
     if needs_no_peer(spec) {
         bail!("this test runs in one process");
     }
@@ -74,20 +75,21 @@ pub(crate) fn follow(spec: &Spec, settings: &Settings, control: &Control) -> Res
     let _idle_peers = crowd::surround(&mut iface, spec)?;
     let role = Role { leads: false, follows: true };
     if spec.test.family() == Family::Tag {
-        return TagBench::connect(iface, spec, role, Some(control))?.follow();
+        return TagBench::connect(iface, spec, role, Some(partner))?.follow();
     }
     let mut memory = Memory::new(spec, role)?;
-    setup::connect(iface, spec, role, &mut memory, Some(control))?.follow()
+    setup::connect(iface, spec, role, &mut memory, Some(partner))?.follow()
 }
 
 fn lead_if_reached<'a>(
     spec: &'a Spec,
     settings: &Settings,
     measure: Measure<'_>,
-    reach: impl FnOnce() -> Result<Option<&'a Control>>,
+    reach: impl FnOnce() -> Result<Option<Partner<'a>>>,
 ) -> Result<Measurement> {
     let mut iface = open(spec, settings).map_err(Unfit)?;
-    let control = reach()?;
+    let partner = reach()?;
+    let control = partner.map(|partner| partner.control);
     control.iter().try_for_each(|control| control.send(&Message::Run(spec.clone())))?;
     let _idle_peers = crowd::surround(&mut iface, spec)?;
 
@@ -97,12 +99,12 @@ fn lead_if_reached<'a>(
         Some(_) => Err(out_of_turn()),
     };
     if spec.test.family() == Family::Tag {
-        let mut bench = TagBench::connect(iface, spec, role, control)?;
+        let mut bench = TagBench::connect(iface, spec, role, partner)?;
         let measurement = measure(&mut bench)?;
         return bench.signal(0).and_then(|()| conclude(measurement));
     }
     let mut memory = Memory::new(spec, role)?;
-    let mut bench = setup::connect(iface, spec, role, &mut memory, control)?;
+    let mut bench = setup::connect(iface, spec, role, &mut memory, partner)?;
     let measurement = measure(&mut bench)?;
     bench.dismiss().and_then(|()| conclude(measurement))
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use uct::ucs::alloc::{Allocation, Method, Request};
-use uct::{AnyIface, Iface, Local, Region, Rights, Rkey, Tx};
+use uct::{AnyIface, Local, Region, Rights, Rkey, Tx};
 
 use super::Role;
 use super::bench::{Bench, Regions};
@@ -10,8 +10,7 @@ use super::inbox::Inbox;
 use super::link::{Idle, Link};
 use super::mode::General;
 use super::pattern::Pattern;
-use crate::control::{Control, Message, Offer, PATIENCE, out_of_turn};
-use crate::host;
+use crate::partner::{Meeting, Partner, meet};
 use crate::spec::{Family, Layout, MAX_IOV_PARTS, Spec, Test, Wait};
 
 /// Through a queue, a longer put or get is better off without a copy of its own.
@@ -46,22 +45,19 @@ pub(super) fn private(len: usize) -> Result<Allocation> {
     Ok(memory)
 }
 
-/// Connects to the other side of `control`, or without one to `iface` itself.
+/// Connects to `partner`, or without one to `iface` itself.
 pub(super) fn connect<'a>(
     mut iface: AnyIface,
     spec: &'a Spec,
     role: Role,
     memory: &'a mut Memory,
-    control: Option<&'a Control>,
+    partner: Option<Partner<'a>>,
 ) -> Result<Bench<'a>> {
     let family = spec.test.family();
     let is_target = family != Family::Message && (role.follows || spec.test.is_ping_pong());
     let own = is_target.then(|| target_region(&iface, spec.size())).transpose()?;
-    let key = own.as_ref().map(Region::key);
-    let ours = Offer { address: iface.address().to_vec(), key, only_cpu: host::only_cpu() };
-    let theirs = control.map_or_else(|| Ok(ours.clone()), |control| trade(control, &ours))?;
+    let Meeting { ep, key, shares_cpu } = meet(&mut iface, partner, own.as_ref().map(Region::key))?;
 
-    let shares_cpu = control.is_some() && ours.only_cpu.is_some() && ours.only_cpu == theirs.only_cpu;
     let idle = match spec.wait {
         Wait::Spin if !shares_cpu => Idle::Spin,
         _ if spec.test.watches_memory() => Idle::Yield,
@@ -76,12 +72,11 @@ pub(super) fn connect<'a>(
     };
     let Memory { source: (source, source_len), sink: (sink, sink_len) } = memory;
     let inbox = Inbox::new(&mut sink[..*sink_len], Pattern::new(spec, stamp), spec.verify);
-    let ep = iface.connect(&theirs.address).context("cannot connect to the peer")?;
-    let mut link = Link::new(iface, ep, inbox, control, idle);
+    let mut link = Link::new(iface, ep, inbox, partner.map(|partner| partner.control), idle);
 
     let mut remote = None;
     if family != Family::Message && (role.leads || spec.test.is_ping_pong()) {
-        let key = theirs.key.context("the peer offered no region")?;
+        let key = key.context("the peer offered no region")?;
         let rkey = link.retry::<General, _>(|link| link.iface.import(ep, &key))?;
         ensure!(rkey.region_len() >= spec.size() as u64, "the peer's region is too small");
         remote = Some(rkey);
@@ -106,14 +101,6 @@ pub(super) fn connect<'a>(
     );
     bench.meet()?;
     Ok(bench)
-}
-
-pub(super) fn trade(control: &Control, offer: &Offer) -> Result<Offer> {
-    control.send(&Message::Offer(offer.clone()))?;
-    match control.receive(Some(PATIENCE))? {
-        Message::Offer(offer) => Ok(offer),
-        _ => Err(out_of_turn()),
-    }
 }
 
 /// The region that the peer accesses, zeroed and touched.

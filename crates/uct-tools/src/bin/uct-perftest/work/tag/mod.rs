@@ -5,18 +5,17 @@ mod byte_stream;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use uct::tag::{Envelope, Filter, Tagged};
 use uct::ucs::alloc::Allocation;
-use uct::{AnyIface, Ep, Iface, IfaceExt, Outcome, Request, Scope, Ticket, Tx};
+use uct::{AnyIface, Ep, IfaceExt, Outcome, Request, Scope, Ticket, Tx};
 
 use super::Role;
 use super::inbox::explain;
 use super::measure::{Laps, Shape, Workload};
 use super::pattern::Pattern;
-use super::setup::{private, trade};
-use crate::control::{Control, Offer};
-use crate::host;
+use super::setup::private;
+use crate::partner::{Partner, meet};
 use crate::spec::{Spec, Test, Wait};
 
 const DATA: u64 = 7;
@@ -82,22 +81,20 @@ fn keep_in_flight<'m, R>(
 }
 
 impl<'a> TagBench<'a> {
-    /// Connects to the other side of `control`, or without one to `iface` itself.
+    /// Connects to `partner`, or without one to `iface` itself.
     pub(super) fn connect(
         iface: AnyIface,
         spec: &'a Spec,
         role: Role,
-        control: Option<&Control>,
+        partner: Option<Partner<'_>>,
     ) -> Result<Self> {
         let size = spec.size();
         let memory = |used| {
             private(if used || spec.test.is_ping_pong() { spec.tag_window() * stride(size) } else { 1 })
         };
         let (sources, sinks) = (memory(role.leads)?, memory(role.follows)?);
-        let ours = Offer { address: iface.address().to_vec(), key: None, only_cpu: host::only_cpu() };
-        let theirs = control.map_or_else(|| Ok(ours.clone()), |control| trade(control, &ours))?;
         let mut tagged = Tagged::from(iface);
-        let ep = tagged.connect(&theirs.address).context("cannot connect to the peer")?;
+        let ep = meet(&mut tagged, partner, None)?.ep;
         let (is_sync, pattern) =
             (matches!(spec.test, Test::TagSyncLat | Test::TagSyncBw), Pattern::new(spec, 0));
         Ok(Self {
