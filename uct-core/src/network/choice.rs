@@ -53,7 +53,7 @@ pub(super) fn none_usable(interfaces: &[Interface], list: &DeviceList) -> SetupE
     SetupError::new(format!("listen on {:?}", list.display()), cause).with_remedy(if usable.is_empty() {
         "bring an interface up, if only lo".to_owned()
     } else {
-        format!("choose among {} with UCT_NET_DEVICES", usable.join(", "))
+        format!("choose among {} as the device, or without one in UCT_NET_DEVICES", usable.join(", "))
     })
 }
 

@@ -76,3 +76,15 @@ fn of_two_cards_on_one_subnet_the_reported_one_carries_the_bytes() {
     assert_eq!(measure(&hosts, &[], "10.0.0.11 -t put_bw -s 1M")["device"], LINKS[1]);
     assert!(hosts[1].sent_by(LINKS[1]) > 8 << 20 && hosts[1].sent_by(LINKS[0]) < 100_000);
 }
+
+#[test]
+fn settings_for_the_tests_leave_the_server_reachable() {
+    let _turn = turn();
+    let Ok(hosts) = Host::pair().inspect_err(|why| skip(why)) else { return };
+    let words = format!("{} -t am_lat", IPS[0]);
+    assert_eq!(measure(&hosts, &[("UCT_TCP_PORT_RANGE", "13337")], &words)["transport"], "tcp");
+
+    let one_host = [(); 2].map(|()| hosts[0].run(Host::current));
+    let no_network = [("UCT_NET_DEVICES", "nowhere0"), ("UCT_TLS", "self,sm")];
+    assert_eq!(measure(&one_host, &no_network, &words)["transport"], "posix");
+}

@@ -43,6 +43,14 @@ fn only_one_rank_prints() {
 }
 
 #[test]
+fn the_ranks_meet_although_every_tagged_send_waits_for_its_receive() {
+    let _turn = turn();
+    let Some(cluster) = Cluster::of_one() else { return };
+    let words = ["env", "UCT_TAG_EAGER_MAX=0", PERFTEST, "-t", "tag_lat", "--sweep", "1..64", "-n", "10"];
+    run(cluster.mpirun(2).args(words)).succeeded();
+}
+
+#[test]
 fn a_failure_on_either_side_fails_the_job() {
     let _turn = turn();
     let Some(cluster) = Cluster::of_one() else { return };

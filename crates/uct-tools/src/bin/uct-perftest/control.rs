@@ -126,6 +126,7 @@ impl Control {
         }
         let last_word = error.is::<PeerGone>().then(|| self.receive(Some(Duration::from_secs(1))));
         match last_word.and_then(Result::err).filter(anyhow::Error::is::<PeerFailed>) {
+            Some(theirs) if theirs.to_string().ends_with(&error.to_string()) => error,
             Some(theirs) if knows_cause => anyhow!("{error:#}; {theirs}"),
             theirs => theirs.unwrap_or(error),
         }

@@ -84,7 +84,9 @@ pub(crate) fn reach_server(
             }
         }
         if failure.downcast_ref() == Some(&Error::TimedOut) {
-            bail!("{failure}; a firewall may drop the call, or the server is busy with another client");
+            bail!(
+                "no answer came within UCT_CONNECT_TIMEOUT; a firewall may drop the call, or the server is busy"
+            );
         } else if !is_refusal(&failure) {
             return Err(failure);
         } else if start.elapsed() > SERVER_START {

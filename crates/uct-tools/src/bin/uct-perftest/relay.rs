@@ -10,7 +10,7 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
-use uct::settings::{Entry, LINGER, TCP_PORT_RANGE};
+use uct::settings::{Entry, LINGER, NET_DEVICES, TCP_PORT_RANGE};
 use uct::{AnyIface, Ep, Error, Event, Iface, Settings, Tx};
 
 use crate::control::Control;
@@ -29,7 +29,10 @@ impl Relay {
     /// A worker for a relay. It leaves the ports that the user has set aside to the tests.
     pub(crate) fn open_worker(transport: &str, settings: &Settings) -> Result<AnyIface> {
         let settings = TCP_PORT_RANGE.apply(settings.clone(), "any")?.with(&LINGER, FAREWELL)?;
-        Ok(uct::open_with(transport, None, &settings)?)
+        // A test over shared memory needs none of the devices that were named. Any other says what is wrong with them.
+        let anywhere = NET_DEVICES.apply(settings.clone(), "all")?;
+        Ok(uct::open_with(transport, None, &settings)
+            .or_else(|_| uct::open_with(transport, None, &anywhere))?)
     }
 
     pub(crate) fn start(iface: AnyIface, ep: Ep) -> Result<(Control, Self)> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use uct::Settings;
+use uct::settings::{Entry, TCP_PORT_RANGE};
 use uct::ucs::settings::Size;
 
 use crate::command::Options;
@@ -25,6 +26,7 @@ struct Server {
 /// Serves the first client whose first request is acceptable, and then ends.
 pub(crate) fn listen(options: &Options) -> Result<()> {
     let (settings, device) = (uct_tag::settings::from_env()?, options.test.device.clone());
+    let settings = spare_port(settings, options.port)?;
     let server = Server { settings, max_memory: options.max_memory.0, device, idle_peers: 0 };
     options.cpus.iter().try_for_each(|cpus| host::pin(&cpus.0))?;
 
@@ -44,6 +46,12 @@ pub(crate) fn listen(options: &Options) -> Result<()> {
             Err(why) => note(format_args!("dropped a connection from {from}: {:#}", control.settle(why))),
         }
     }
+}
+
+/// If the one port that ifaces may have is the server's own, that port carries the tests too.
+fn spare_port(settings: Settings, port: u16) -> Result<Settings> {
+    let is_taken = port.to_string().parse().ok() == Some(settings.get(&TCP_PORT_RANGE));
+    Ok(if is_taken { TCP_PORT_RANGE.apply(settings, "any")? } else { settings })
 }
 
 /// Serves the `--local` client that started this process, and leaves it to report any failure.
