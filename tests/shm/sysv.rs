@@ -73,13 +73,17 @@ fn a_segment_that_cannot_be_attached_is_removed() {
     }));
 }
 
+fn need_another_user(t: &Test) {
+    let can_change_user = || getuid().is_root() && succeeds_in_child(become_nobody);
+    if !t.is_peer() && !can_change_user() {
+        t.skip("it needs the privilege to become another user");
+    }
+}
+
 #[test]
 fn another_user_is_found_at_connect() {
     case!(Sysv::subject(), |t| {
-        let can_change_user = || getuid().is_root() && succeeds_in_child(become_nobody);
-        if !t.is_peer() && !can_change_user() {
-            t.skip("it needs the privilege to become another user");
-        }
+        need_another_user(t);
         let stranger = t.role(|parent| {
             assert!(become_nobody());
             let mut node = t.node();
@@ -97,9 +101,7 @@ fn another_user_is_found_at_connect() {
 #[test]
 fn another_user_is_named_although_it_has_ended() {
     case!(Sysv::subject(), |t| {
-        if !t.is_peer() && !(getuid().is_root() && succeeds_in_child(become_nobody)) {
-            t.skip("it needs the privilege to become another user");
-        }
+        need_another_user(t);
         let stranger = t.role(|parent| {
             assert!(become_nobody());
             let mut node = t.node();
