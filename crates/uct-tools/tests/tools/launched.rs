@@ -46,8 +46,10 @@ fn only_one_rank_prints() {
 fn the_ranks_meet_although_every_tagged_send_waits_for_its_receive() {
     let _turn = turn();
     let Some(cluster) = Cluster::of_one() else { return };
-    let words = ["env", "UCT_TAG_EAGER_MAX=0", PERFTEST, "-t", "tag_lat", "--sweep", "1..64", "-n", "10"];
-    run(cluster.mpirun(2).args(words)).succeeded();
+    // Before each case, both ranks send at once.
+    let folder = TempDir::new().unwrap();
+    let batch = write(&folder, "many", "case -t tag_lat -n 10\n".repeat(20));
+    run(cluster.mpirun(2).args(["env", "UCT_TAG_EAGER_MAX=0", PERFTEST, "-b"]).arg(batch)).succeeded();
 }
 
 #[test]
