@@ -2,26 +2,31 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{InFlight, Owner, Piece};
-use crate::Result;
+use crate::{Error, Result};
 
-/// An [`InFlight`] that can be reached as a whole only while it has no [`Part`].
-#[derive(Debug)]
-pub(crate) struct Shared(Arc<Mutex<InFlight>>);
+/// A place for an [`InFlight`], which can be reached as a whole only while it has no [`Part`].
+#[derive(Debug, Default)]
+pub(crate) struct Shared(Arc<Mutex<Option<InFlight>>>);
 
 /// A range of the memory of a transfer, which it keeps valid.
 #[derive(Debug)]
 #[doc(hidden)] // For sibling crates, and no part of the API.
 pub struct Part {
-    whole: Arc<Mutex<InFlight>>,
+    whole: Arc<Mutex<Option<InFlight>>>,
     range: Range<usize>,
 }
 
 impl Shared {
-    pub(crate) fn new(whole: InFlight) -> Self {
-        Self(Arc::new(Mutex::new(whole)))
+    /// Puts `whole` into this place, or into a new one if that is in use.
+    pub(crate) fn holding(mut self, whole: InFlight) -> Self {
+        match self.place() {
+            Some(place) => *place = Some(whole),
+            None => return Self(Arc::new(Mutex::new(Some(whole)))),
+        }
+        self
     }
 
     pub(crate) fn part(&self, range: Range<usize>) -> Part {
@@ -29,11 +34,15 @@ impl Shared {
     }
 
     pub(crate) fn whole(&mut self) -> Option<&mut InFlight> {
-        Arc::get_mut(&mut self.0)?.get_mut().ok()
+        self.place()?.as_mut()
     }
 
-    pub(crate) fn into_whole(self) -> Option<InFlight> {
-        Arc::into_inner(self.0)?.into_inner().ok()
+    pub(crate) fn take_whole(&mut self) -> Option<InFlight> {
+        self.place()?.take()
+    }
+
+    fn place(&mut self) -> Option<&mut Option<InFlight>> {
+        Arc::get_mut(&mut self.0)?.get_mut().ok()
     }
 }
 
@@ -43,8 +52,8 @@ impl Part {
     /// # Errors
     /// The first of `visit`.
     pub fn pieces(&self, mut visit: impl FnMut(&Piece<'_>) -> Result<()>) -> Result<()> {
-        let mut start = 0;
-        self.lock().pieces(|Piece { bytes, owner }| {
+        let (mut whole, mut start) = (self.whole.lock().unwrap_or_else(PoisonError::into_inner), 0);
+        whole.as_mut().ok_or(Error::RegionGone)?.pieces(|Piece { bytes, owner }| {
             let (from, to) = (
                 self.range.start.saturating_sub(start),
                 self.range.end.saturating_sub(start).min(bytes.len()),
@@ -58,9 +67,5 @@ impl Part {
             let owner = owner.as_ref().map(|&Owner { all, registrations }| Owner { all, registrations });
             visit(&Piece { bytes: NonNull::slice_from_raw_parts(first, to - from), owner })
         })
-    }
-
-    fn lock(&self) -> MutexGuard<'_, InFlight> {
-        self.whole.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

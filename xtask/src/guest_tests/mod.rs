@@ -20,7 +20,7 @@ use crate::shell::{output, workspace};
 pub(crate) struct GuestTests {
     #[command(flatten)]
     machine: Machine,
-    /// The suites to run [default: all; those of xpmem only with --module]
+    /// The suites to run [default: all but rails-conformance; those of xpmem only with --module]
     #[arg(value_name = "SUITE", value_parser = PossibleValuesParser::new(SUITES.iter().map(|suite| suite.name)))]
     suites: Vec<String>,
     /// In the guest: where the host has put the programs.
@@ -40,7 +40,7 @@ impl GuestTests {
             eprintln!("SKIPPED the suites of xpmem: they need the real driver, from --module FILE.ko");
         }
         let is_chosen = |suite: &&Suite| match self.suites[..] {
-            [] => !(suite.needs_xpmem() && lacks_xpmem),
+            [] => !(suite.is_long || (suite.needs_xpmem() && lacks_xpmem)),
             _ => self.suites.iter().any(|name| name == suite.name),
         };
         let suites: Vec<_> = SUITES.iter().filter(is_chosen).collect();

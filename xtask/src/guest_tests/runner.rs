@@ -86,7 +86,14 @@ mod tests {
 
     #[test]
     fn a_skip_is_a_fault_unless_its_reason_is_listed() {
-        let suite = Suite { name: "", programs: &[], runs: &[], left_out: &[], may_skip: &["rc lacks"] };
+        let suite = Suite {
+            name: "",
+            programs: &[],
+            runs: &[],
+            left_out: &[],
+            may_skip: &["rc lacks"],
+            is_long: false,
+        };
         let lines = [
             "test a ... SKIPPED a: there is no verbs device",
             "skipped: no huge page is free",

@@ -42,6 +42,8 @@ pub(super) struct Suite {
     pub(super) left_out: &'static [(&'static str, &'static str)],
     /// Parts of the only reasons for which a test may skip itself.
     pub(super) may_skip: &'static [&'static str],
+    /// It takes minutes, and runs only if it is named.
+    pub(super) is_long: bool,
 }
 
 impl Suite {
@@ -54,7 +56,8 @@ impl Suite {
     }
 }
 
-const PLAIN: Suite = Suite { name: "", programs: &[], runs: &[""], left_out: &[], may_skip: &[] };
+const PLAIN: Suite =
+    Suite { name: "", programs: &[], runs: &[""], left_out: &[], may_skip: &[], is_long: false };
 
 const OVER_TWO_GIB: (&str, &str) =
     ("one_put_and_one_get_move_over_two_gib", "it needs 6 GiB of memory, and the guest has 4 by default");
@@ -102,6 +105,7 @@ pub(super) static SUITES: &[Suite] = &[
         programs: &[Test("conformance_rc_rails")],
         left_out: &[OVER_TWO_GIB],
         may_skip: &["which rc with tcp lacks"],
+        is_long: true,
         ..PLAIN
     },
     Suite { name: "xpmem", programs: &[Lib("uct_mm")], runs: &["on_the_real_driver"], ..PLAIN },

@@ -123,17 +123,16 @@ impl Host<'_> {
         }
     }
 
-    fn report_transfer(&mut self, ep: Ep, work: Work) {
-        let bytes = match work {
-            Work::Write(bytes) => bytes,
+    fn report_transfer(&mut self, ep: Ep, mut work: Work) {
+        match &mut work {
+            Work::Write(_) => {}
             Work::Read(token, bytes) => {
-                self.resuming_on_panic(ep, |host| host.finished_read(ep, token, bytes[..].into()));
-                bytes
+                self.resuming_on_panic(ep, |host| host.finished_read(ep, *token, bytes[..].into()))
             }
-            work => return self.resuming_on_panic(ep, |host| host.finished(ep, work.completion(Ok(())))),
-        };
+            work => self.resuming_on_panic(ep, |host| host.finished(ep, work.completion(Ok(())))),
+        }
         if let Some(bond) = self.core.lanes.bonds.get(ep) {
-            bond.transfers.recycle(bytes);
+            bond.transfers.recycle(work);
         }
     }
 }

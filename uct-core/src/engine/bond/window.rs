@@ -4,7 +4,6 @@ use ucs::racy::Racy;
 
 use super::transfers::{Transfers, Work};
 use crate::engine::Lanes;
-use crate::memory::Shared;
 use crate::transport::{Direction, Fill, InFlight, Link, Started, Window};
 use crate::{Ep, Error, Refused, Result, Token};
 
@@ -58,11 +57,8 @@ impl Window for BondWindow {
             (Err(error), _) => Err(local.refuse(error)),
             (_, 0) => Ok(Started::Done(local)),
             (Ok(transfers), len) => {
-                transfers.push(
-                    (self.handle, offset),
-                    len,
-                    Work::Transfer(token, direction, Shared::new(local)),
-                );
+                let work = Work::Transfer(token, direction, transfers.share(local));
+                transfers.push((self.handle, offset), len, work);
                 link.downcast::<Lanes>().transmit(self.ep);
                 Ok(Started::Pending)
             }

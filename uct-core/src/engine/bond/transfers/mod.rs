@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use super::RailId;
 use crate::memory::Shared;
-use crate::transport::{Direction, MAX_PENDING};
+use crate::transport::{Direction, InFlight, MAX_PENDING};
 use crate::{Completion, Error, Result, Token};
 
 pub(super) enum Work {
@@ -51,18 +51,19 @@ pub(super) struct Transfers {
     /// The writes that are neither at the peer nor among the records, and whether a record waits for them.
     writes: usize,
     record_waits: bool,
-    spare: Vec<Vec<u8>>,
+    spare_bytes: Vec<Vec<u8>>,
+    spare_places: Vec<Shared>,
 }
 
 impl Work {
     /// What the user is due, without the bytes that were read.
-    pub(super) fn completion(self, result: Result<()>) -> Option<Completion<'static>> {
+    pub(super) fn completion(&mut self, result: Result<()>) -> Option<Completion<'static>> {
         match self {
             Self::Transfer(token, _, memory) => Some(Completion {
-                local: memory.into_whole().map(|it| it.finish()),
-                ..Completion::new(token, result)
+                local: memory.take_whole().map(|it| it.finish()),
+                ..Completion::new(*token, result)
             }),
-            Self::Read(token, _) => Some(Completion::new(token, result)),
+            Self::Read(token, _) => Some(Completion::new(*token, result)),
             Self::Write(_) | Self::Settle => None,
         }
     }
@@ -84,13 +85,22 @@ impl Transfers {
     }
 
     pub(super) fn spare_bytes(&mut self, len: usize) -> Vec<u8> {
-        let mut bytes = self.spare.pop().unwrap_or_default();
+        let mut bytes = self.spare_bytes.pop().unwrap_or_default();
         bytes.resize(len, 0);
         bytes
     }
 
-    pub(super) fn recycle(&mut self, bytes: Vec<u8>) {
-        self.spare.push(bytes);
+    pub(super) fn share(&mut self, memory: InFlight) -> Shared {
+        self.spare_places.pop().unwrap_or_default().holding(memory)
+    }
+
+    /// Keeps the memory of finished `work`, so that a busy bond allocates nothing.
+    pub(super) fn recycle(&mut self, work: Work) {
+        match work {
+            Work::Write(bytes) | Work::Read(_, bytes) => self.spare_bytes.push(bytes),
+            Work::Transfer(.., place) => self.spare_places.push(place),
+            Work::Settle => {}
+        }
     }
 
     /// Writes without end must not keep a record waiting.
@@ -147,7 +157,8 @@ impl Transfers {
     /// See [`Link::abandon`](crate::transport::Link::abandon). No port has any part.
     pub(super) fn abandon(&mut self, error: Error) -> Option<Completion<'static>> {
         let mut ops = std::mem::take(self).ops;
-        let completion = std::iter::from_fn(|| ops.pop_front()).find_map(|op| op.work.completion(Err(error)));
+        let completion =
+            std::iter::from_fn(|| ops.pop_front()).find_map(|mut op| op.work.completion(Err(error)));
         // What is left neither starts nor ends.
         ops.iter_mut().for_each(|op| op.awaited = 1);
         (self.started, self.ops) = (ops.len(), ops);
