@@ -44,6 +44,9 @@ type UsualLane = uct_mm::ShmLane;
 #[cfg(not(any(feature = "posix", feature = "sysv", feature = "cma", feature = "xpmem")))]
 type UsualLane = uct_core::Loopback;
 
+/// The settings that name a place to listen at.
+const BINDING: [&str; 2] = ["UCT_SOCKET_DIR", "UCT_TCP_PORT_RANGE"];
+
 /// What [`open`](crate::open) gives: a worker with the one transport that was named, or with all for `auto`.
 pub type AnyIface = Worker;
 
@@ -103,6 +106,12 @@ impl Transport for Worker {
                     Ok(()) => Ok(()),
                     // A worker that came out slower for a passing shortage would hide it.
                     Err(error) if matches!(error.cause().downcast_ref(), Some(Error::Limit { .. })) => {
+                        return Err(error);
+                    }
+                    // So would one that passed over a setting which cannot be kept.
+                    Err(error)
+                        if error.remedy().is_some_and(|it| BINDING.iter().any(|name| it.contains(name))) =>
+                    {
                         return Err(error);
                     }
                     Err(error) => {

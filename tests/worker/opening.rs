@@ -1,6 +1,6 @@
 //! Which transports a worker opens.
 
-use uct::settings::{Entry, TLS};
+use uct::settings::{Entry, SOCKET_DIR, TCP_PORT_RANGE, TLS};
 use uct::{Settings, Transport, Worker};
 
 use crate::settings;
@@ -62,5 +62,15 @@ fn the_list_of_devices_decides_on_the_network() {
     for (transports, devices) in [("self,tcp", "nowhere0"), ("all", "nowhere0"), ("all", "nowhere0:1")] {
         let message = Worker::open(None, &settings(transports, devices)).unwrap_err().to_string();
         assert!(message.contains(devices) && message.contains("choose among lo"), "{message}");
+    }
+}
+
+#[test]
+fn a_place_that_cannot_be_listened_at_is_an_error() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port().to_string();
+    for (setting, value) in [(&SOCKET_DIR as &dyn Entry, "/dev/null/sockets"), (&TCP_PORT_RANGE, &port)] {
+        let error = Worker::open(None, &setting.apply(settings("all", "lo"), value).unwrap()).unwrap_err();
+        assert!(error.to_string().contains(&*setting.variable()), "{error}");
     }
 }

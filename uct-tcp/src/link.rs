@@ -156,7 +156,11 @@ impl TcpLink {
     /// See [`Driver::undelivered`](uct_core::transport::Driver::undelivered).
     pub(crate) fn undelivered(&mut self, index: usize) -> usize {
         self.write(index);
-        let Some(stream) = self.stream(index).filter(|stream| !stream.is_broken) else { return 0 };
+        let Some(stream) = self.stream(index) else { return 0 };
+        if stream.is_broken {
+            // Until the reader has ended it, after which another rail may take what it has lost.
+            return 1;
+        }
         if stream.owes_goodbye && !stream.is_full && !Network::has_unsent(&stream.socket) {
             stream.owes_goodbye = false;
             stream.frames().append(GOODBYE[..].into());

@@ -3,11 +3,11 @@
 mod scene;
 mod soft_roce;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use scene::{DATA, Fabric, LONG, Scene, play};
 use uct::settings::{Entry, IB_DEVICE_ATOMICS, MAX_RAILS, RCACHE_MAX_BYTES};
-use uct::{Buffer, Error, Features, IfaceExt, Posted, Transport, Tx, Worker};
+use uct::{Buffer, Ep, Error, Features, Iface, IfaceExt, Posted, Transport, Tx, Worker};
 use uct_conformance::{Subject, case, pattern};
 
 use crate::{Group, double, settings};
@@ -140,6 +140,34 @@ fn a_worker_keeps_to_one_port_if_that_does_atomics_or_little_may_be_pinned() {
 }
 
 #[test]
+fn two_workers_that_are_dropped_with_full_queues_do_not_wait_for_each_other() {
+    case!(Subject::of::<Worker>(), |_| {
+        Double::install();
+        for is_paused in [false, true] {
+            let mut group = Group::new(
+                [(); 2].map(|()| Worker::open(None, &settings("rc,tcp", "lo,double0:1")).unwrap()),
+            );
+            let eps = [group.connect(0, 1), group.connect(1, 0)];
+            group.until(|logs| logs.iter().all(|log| !log.connected.is_empty()).then_some(()));
+            let mut fill = |(worker, ep): (&mut Worker, Ep)| {
+                if is_paused {
+                    worker.pause(ep).unwrap();
+                }
+                let sent = std::iter::from_fn(|| worker.am_short(ep, 0, &[0; 8000]).ok()).count();
+                sent + if is_paused { worker.progress(|_, _| {}) } else { 0 }
+            };
+            while group.workers.iter_mut().zip(eps).map(&mut fill).sum::<usize>() > 0 {}
+            let start = Instant::now();
+            std::thread::scope(|threads| {
+                group.workers.map(|worker| drop(threads.spawn(move || drop(worker))))
+            });
+            // After 10 s, each would give up on a peer in its own process.
+            assert!(start.elapsed() < Duration::from_secs(8));
+        }
+    });
+}
+
+#[test]
 fn memory_that_cannot_be_pinned_goes_as_records() {
     case!(Subject::of::<Worker>(), |_| {
         play(&Double::install(), "rc,tcp", |scene| {
@@ -163,7 +191,7 @@ fn an_endpoint_fails_when_no_way_is_left_and_gives_its_memory_back() {
                 _ => None,
             });
             let (result, local) = done.expect("the put has ended");
-            assert_eq!(result, Err(Error::PeerDied));
+            assert!(matches!(result, Err(Error::Unreachable(_))), "{result:?}");
             assert!(local.unwrap().into_values::<u8>().unwrap() == pattern(1, LONG));
         });
     });

@@ -42,7 +42,7 @@ impl Engine {
             if waited >= PATIENCE && !std::mem::replace(&mut has_warned, true) {
                 self.warn(&laggards);
             }
-            if self.discard_arrivals() == 0 && self.arm_lanes() {
+            if self.discard_arrivals(&laggards) == 0 && self.arm_lanes() {
                 // A failure to sleep only makes this loop spin.
                 let _ = self.sleep(Some(pause.min(linger - waited)));
                 pause = LONGEST_PAUSE.min(pause * 2);
@@ -51,12 +51,13 @@ impl Engine {
     }
 
     /// A peer that is being dropped too waits in the same way, so what it sends must be read.
-    fn discard_arrivals(&mut self) -> usize {
+    fn discard_arrivals(&mut self, laggards: &[Laggard]) -> usize {
         let corked = Corked::new(&mut self.core);
         let work = corked.core.look_at_sockets(&mut self.drivers, &mut self.notices);
         let ignore = &mut |_: &mut Sender<'_>, _: Event<'_>| {};
-        work + Host { core: &mut *corked.core, keeper: &self.keeper, on: Some(ignore) }
-            .poll_lanes::<crate::Loopback>(&mut self.drivers)
+        let mut host = Host { core: &mut *corked.core, keeper: &self.keeper, on: Some(ignore) };
+        laggards.iter().for_each(|laggard| host.resume_bond(laggard.ep));
+        work + host.poll_lanes::<crate::Loopback>(&mut self.drivers)
     }
 
     fn stop_sending(&mut self, now: Instant) -> Vec<Laggard> {

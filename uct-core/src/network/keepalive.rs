@@ -65,7 +65,8 @@ pub(crate) struct Silence {
 impl Silence {
     /// For a socket with unacknowledged bytes. It is to be asked several times a second.
     pub(crate) fn is_too_long(&mut self, socket: BorrowedFd<'_>, now: Instant) -> bool {
-        Health::of(socket).is_some_and(|health| self.judge(health, now))
+        // One that has ended may still have bytes to read.
+        Health::of(socket).is_some_and(|health| !health.has_ended && self.judge(health, now))
     }
 
     /// A kernel that is short of memory drops data but answers, so its silence is shorter than the stall and than the backoff.

@@ -54,6 +54,22 @@ impl Viewpoint {
         links
     }
 
+    /// Whether `ip` of `peer` is better than the address that was `called` `by` an interface: it is on a faster link, or one of the
+    /// two sides has left the other link out.
+    pub(super) fn beats(&self, ip: IpAddr, (called, by): (IpAddr, &Interface), peer: &Location) -> bool {
+        if peer.stack == self.stack || called.is_loopback() {
+            return false;
+        }
+        let same_host = peer.stack.is_probably_on_host_of(self.stack);
+        let is_neighbour = peer
+            .candidates
+            .iter()
+            .any(|it| it.ip == ip && self.prospect(it, same_host) == Prospect::Neighbour);
+        let we_shun_it = self.unused.iter().any(|unused| unused.name == by.name);
+        let it_shuns_it = peer.candidates.iter().all(|it| it.ip != called);
+        we_shun_it || (is_neighbour && (it_shuns_it || self.megabits_to(ip) > Some(by.megabits)))
+    }
+
     /// Of several on one subnet, the kernel takes the first.
     pub(super) fn interface_to(&self, ip: IpAddr) -> Option<&Interface> {
         self.chosen.iter().find(|ours| ours.is_neighbour_of(ip))
@@ -168,6 +184,19 @@ mod tests {
             Viewpoint { stack: HERE, chosen, unused: Vec::new() }.routes(&peer)[0].ip(),
             at("10.1.0.2").ip
         );
+    }
+
+    #[test]
+    fn only_a_faster_link_beats_the_one_that_was_called() {
+        let mut chosen = Vec::from(["eth0 10.0.0.1/24", "eth1 10.1.0.1/24"].map(Interface::described));
+        let [other, called] = ["10.0.0.2", "10.1.0.2"].map(|ip| ip.parse().unwrap());
+        let candidates = Vec::from([other, called].map(|ip| Candidate { ip, on_container_bridge: false }));
+        let peer = Location { stack: ELSEWHERE, port: 1, candidates };
+        for (megabits, expected) in [(100, false), (1000, false), (10_000, true)] {
+            (chosen[0].megabits, chosen[1].megabits) = (megabits, 1000);
+            let viewpoint = Viewpoint { stack: HERE, chosen: chosen.clone(), unused: Vec::new() };
+            assert_eq!(viewpoint.beats(other, (called, &chosen[1]), &peer), expected);
+        }
     }
 
     #[test]

@@ -3,13 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 
+use nix::net::if_::if_nametoindex;
 use nix::sys::socket::sockopt::BindToDevice;
 use nix::sys::socket::{getsockopt, setsockopt};
 use rustix::net::{getpeername, getsockname};
 
 use super::interface::Interface;
 use super::route::Viewpoint;
-use super::{Network, egress};
+use super::{Location, Network, egress, tcp_options};
 
 impl Network {
     /// For a socket that is about to call `peer`.
@@ -18,6 +19,24 @@ impl Network {
         if let Some(interface) = self.viewpoint.contested(peer).filter(|_| !is_ours) {
             hold_to(socket, interface);
         }
+    }
+
+    /// For a connection to a [`Listener`](crate::listener::Listener). One that has come in by another card would be deaf if it were held.
+    pub(crate) fn steer_accepted(&self, socket: impl AsFd) {
+        let Some(ours) = own_address(&socket) else { return };
+        let has_come_by = |interface: &&Interface| {
+            let index = tcp_options::arrival_interface(socket.as_fd(), ours.is_ipv4());
+            index.is_some() && index == if_nametoindex(&*interface.name).ok()
+        };
+        if let Some(interface) = self.viewpoint.contested(ours).filter(has_come_by) {
+            hold_to(&socket, interface);
+        }
+    }
+
+    /// Whether `ip` of `peer` is a better way to it than the connection of a `call` to its listener.
+    pub(crate) fn beats_call(&self, call: impl AsFd, ip: IpAddr, peer: &Location) -> bool {
+        let called = peer_of(&call).zip(self.viewpoint.carrier_of(&call));
+        called.is_some_and(|(called, by)| self.viewpoint.beats(ip, (called, by), peer))
     }
 
     /// Whether a call to `ip` would leave by the interface of a connected socket.
@@ -36,7 +55,7 @@ impl Network {
 impl Viewpoint {
     /// The kernel goes by its routes, and not by which interface has the socket's address.
     fn carrier_of(&self, socket: impl AsFd) -> Option<&Interface> {
-        let ours = SocketAddr::try_from(getsockname(&socket).ok()?).ok()?.ip().to_canonical();
+        let ours = own_address(&socket)?;
         let held_to =
             || getsockopt(&socket, BindToDevice).ok()?.into_string().ok().filter(|it| !it.is_empty());
         let routed_by = || egress::interface(ours, peer_of(&socket)?);
@@ -58,6 +77,10 @@ impl Viewpoint {
         self.unused.iter().find(|other| other.is_up && other.is_neighbour_of(ip))?;
         self.chosen.iter().rev().filter(|ours| ours.is_neighbour_of(ip)).max_by_key(|ours| ours.megabits)
     }
+}
+
+fn own_address(socket: impl AsFd) -> Option<IpAddr> {
+    Some(SocketAddr::try_from(getsockname(socket).ok()?).ok()?.ip().to_canonical())
 }
 
 fn peer_of(socket: impl AsFd) -> Option<IpAddr> {

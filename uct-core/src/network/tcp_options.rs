@@ -24,6 +24,25 @@ pub(super) fn info(socket: BorrowedFd<'_>) -> io::Result<libc::tcp_info> {
     if status == 0 { Ok(info) } else { Err(io::Error::last_os_error()) }
 }
 
+/// The index of the interface by which an accepted connection has come in.
+pub(super) fn arrival_interface(socket: BorrowedFd<'_>, is_ipv4: bool) -> Option<u32> {
+    // The answer is one control message, with an `in_pktinfo` or an `in6_pktinfo`.
+    let (level, wanted, answer, offset) = match is_ipv4 {
+        true => (libc::IPPROTO_IP, libc::IP_PKTINFO, libc::IP_PKTOPTIONS, 0),
+        false => (libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, libc::IPV6_2292PKTOPTIONS, 16),
+    };
+    let (fd, mut bytes) = (socket.as_raw_fd(), [0_u8; 64]);
+    let mut len = bytes.len() as libc::socklen_t;
+    // SAFETY: the kernel reads one integer.
+    let want = |on: c_int| unsafe { libc::setsockopt(fd, level, wanted, (&raw const on).cast(), 4) };
+    want(1);
+    // SAFETY: the kernel writes at most `len` bytes.
+    let status = unsafe { libc::getsockopt(fd, level, answer, bytes.as_mut_ptr().cast(), &mut len) };
+    want(0);
+    let info = bytes.get(size_of::<libc::cmsghdr>() + offset..len as usize).filter(|_| status == 0)?;
+    Some(u32::from_ne_bytes(*info.first_chunk()?))
+}
+
 /// The bytes in the send queue that `request` counts.
 pub(super) fn queued(socket: BorrowedFd<'_>, request: libc::Ioctl) -> usize {
     assert!([libc::TIOCOUTQ, libc::SIOCOUTQNSD as _].contains(&request));

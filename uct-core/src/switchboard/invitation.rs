@@ -61,6 +61,9 @@ impl Switchboard {
     ) -> Result<Ep> {
         let ep = endpoints.admit(false)?;
         self.invitations.insert(invitation, ep);
+        if let Some(network) = &self.network {
+            network.steer_accepted(&socket);
+        }
         let line = self.add_line(ep, 0);
         (line.invitation, line.is_expected, line.call) = (invitation, true, call);
         let added = self.add_caller(socket, Extent::Network, deadline, Some(ep));

@@ -109,10 +109,14 @@ impl Switchboard {
         let is_on_network = !address.location.candidates.is_empty();
         let ips = self.network.as_ref().map(|network| network.routes(&address.location)).unwrap_or_default();
         let (on_own_port, patience) = match (&listener, on_network.checked_ilog2()) {
-            (Some(_), Some(last)) => (on_network ^ 1 << last, OWN_PORT_PATIENCE),
+            (Some(_), Some(last)) => (on_network ^ 1 << last, OWN_PORT_PATIENCE.min(self.timeout / 4)),
             _ => (on_network, Duration::MAX),
         };
-        routes.extend(ips.into_iter().map(SocketAddrAny::from).map(by_address(on_own_port, patience)));
+        for to in ips {
+            let called = self.network.as_ref().zip(listener.as_ref());
+            let is_better = called.is_some_and(|(it, call)| it.beats_call(call, to.ip(), &address.location));
+            routes.push(by_address(if is_better { on_network } else { on_own_port }, patience)(to.into()));
+        }
         let is_elsewhere =
             self.network.as_ref().is_some_and(|it| it.location.stack != address.location.stack);
         let may_call_us = listener.is_none() && is_on_network && is_elsewhere;

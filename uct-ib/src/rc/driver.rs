@@ -217,17 +217,30 @@ impl RcDriver {
             // The last frame of set-up can still be on its way when the queue pair is up.
             !pairing.is_up() || Network::has_unacknowledged(&pairing.side)
         });
-        lost.into_iter().for_each(|ep| self.note_death(core, ep));
+        for ep in lost {
+            if self.receiver.is_rail(ep.index()) {
+                self.receiver.note_fault(ep.index(), Network::LOST);
+            }
+            self.note_death(core, ep);
+        }
     }
 
-    fn add(&mut self, core: &mut Core, ep: Ep, pairing: Pairing) {
-        let index = ep.index();
+    fn add(&mut self, core: &mut Core, ep: Ep, side: SideChannel, is_rail: bool) {
+        let (index, pairing) =
+            (ep.index(), Pairing::new(side, if is_rail { Patience::SHORT } else { Patience::LONG }));
         self.lane.link(core).add(index);
         if self.receiver.inbound.len() <= index {
             self.receiver.inbound.resize_with(index + 1, || None);
         }
-        self.receiver.inbound[index] =
-            Some(Inbound { ep, received: 0, backlog: [].into(), held: true, is_probing: false, fault: None });
+        self.receiver.inbound[index] = Some(Inbound {
+            ep,
+            received: 0,
+            backlog: [].into(),
+            held: true,
+            is_probing: false,
+            is_rail,
+            fault: None,
+        });
         self.peers.insert(index, Peer { ep, pairing, is_established: false, qp_number: None });
         self.advance(core, index);
     }
@@ -311,8 +324,7 @@ impl Driver for RcDriver {
     fn signal(&mut self, core: &mut Core, signal: Signal) {
         match signal {
             Signal::Opened { ep, socket, cipher, is_rail, .. } => {
-                let patience = if is_rail { Patience::SHORT } else { Patience::LONG };
-                self.add(core, ep, Pairing::new(SideChannel::new(socket, cipher), patience));
+                self.add(core, ep, SideChannel::new(socket, cipher), is_rail);
             }
             Signal::Readable(ep) => self.read_side_channel(core, ep),
             Signal::Died(ep) => self.note_death(core, ep),
@@ -359,7 +371,8 @@ impl Driver for RcDriver {
     fn undelivered(&mut self, core: &mut Core, ep: Ep) -> usize {
         let (link, index) = (self.lane.link(core), ep.index());
         let Some(Peer { pairing: Pairing { side, .. }, .. }) = self.peers.get_mut(&index) else { return 0 };
-        link.outbound[index].is_leaving = true;
+        // The peer of a rail may need credits to leave too.
+        link.outbound[index].is_leaving = !self.receiver.is_rail(index);
         if !link.drain(index) {
             return link.outbound[index].queue.len();
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use uct_core::transport::Host;
+use uct_core::transport::{Host, Network};
 use uct_core::{Ep, Error, Result};
 
 use super::credits::Promised;
@@ -38,6 +38,8 @@ pub(super) struct Inbound {
     pub(super) held: bool,
     /// No packet of this queue pair has been acknowledged yet.
     pub(super) is_probing: bool,
+    /// Its peer has other links, and so need not have died when this one is silent.
+    pub(super) is_rail: bool,
     /// Why its queue pair has stopped working.
     pub(super) fault: Option<Error>,
 }
@@ -214,10 +216,17 @@ impl Receiver {
         let Some(inbound) = self.inbound[index].as_ref().filter(|inbound| inbound.fault.is_none()) else {
             return;
         };
-        let is_unreached = inbound.is_probing && status == sys::IBV_WC_RETRY_EXC_ERR;
-        let error = if is_unreached { NO_PATH } else { completion_error(status) };
+        let error = match status {
+            sys::IBV_WC_RETRY_EXC_ERR if inbound.is_probing => NO_PATH,
+            sys::IBV_WC_RETRY_EXC_ERR if inbound.is_rail => Network::LOST,
+            _ => completion_error(status),
+        };
         tracing::warn!(ep = index, status, vendor_err, %error, "a work request failed");
         self.note_fault(index, error);
+    }
+
+    pub(super) fn is_rail(&self, index: usize) -> bool {
+        matches!(self.inbound[index], Some(Inbound { is_rail: true, .. }))
     }
 
     /// As [`note_fault`](Self::note_fault), for the cause of what may so far have looked like the peer's death.

@@ -29,8 +29,17 @@ fn tcp_is_verified_between_two_hosts() {
 }
 
 /// The result of one test, with these `UCT_` settings on both sides.
-fn measure([server, client]: &[Host; 2], settings: &[(&str, &str)], words: &str) -> Value {
-    let serving = server.run(|| Running::start(command("").envs(settings.iter().copied())));
+fn measure(hosts: &[Host; 2], settings: &[(&str, &str)], words: &str) -> Value {
+    measure_with_server(hosts, settings, "", words)
+}
+
+fn measure_with_server(
+    [server, client]: &[Host; 2],
+    settings: &[(&str, &str)],
+    flags: &str,
+    words: &str,
+) -> Value {
+    let serving = server.run(|| Running::start(command(flags).envs(settings.iter().copied())));
     eventually("the server", || serving.printed("out").find("Waiting"));
     let mut calling = command(&format!("{words} --verify --json -n 8 -w 0"));
     let result = client.run(|| run(calling.envs(settings.iter().copied()))).result();
@@ -87,4 +96,48 @@ fn settings_for_the_tests_leave_the_server_reachable() {
     let one_host = [(); 2].map(|()| hosts[0].run(Host::current));
     let no_network = [("UCT_NET_DEVICES", "nowhere0"), ("UCT_TLS", "self,sm")];
     assert_eq!(measure(&one_host, &no_network, &words)["transport"], "posix");
+}
+
+#[test]
+fn a_device_that_either_side_names_beats_the_network_that_was_called() {
+    let _turn = turn();
+    let Ok(hosts) = Host::pair_with_two_links().inspect_err(|why| skip(why)) else { return };
+    for (server, client) in [("-d eth1", ""), ("-d all", "-d eth1")] {
+        let words = format!("{} {client} -t put_bw -s 1M", IPS[0]);
+        assert_eq!(measure_with_server(&hosts, &[], server, &words)["device"], LINKS[1]);
+    }
+    assert!(hosts[1].sent_by(LINKS[1]) > 16 << 20 && hosts[1].sent_by(LINKS[0]) < 100_000);
+}
+
+#[test]
+fn of_two_cards_on_one_subnet_the_named_one_carries_a_call() {
+    let _turn = turn();
+    for (net, bits) in [("10.2.0.", 24), ("fd00::", 64)] {
+        let Ok(hosts) = Host::several::<2>().inspect_err(|why| skip(why)) else { return };
+        for (link, tens) in LINKS.into_iter().zip(["", "1"]) {
+            hosts[0].join(
+                &hosts[1],
+                link,
+                [1, 2].map(|host| format!("{net}{tens}{host}/{bits}")).each_ref().map(String::as_str),
+            );
+        }
+        let (ipv6, server) = (if bits == 64 { "-6" } else { "" }, format!("{net}11"));
+        if !ipv6.is_empty() {
+            // Unlike ARP, IPv6 finds an address only on its own card.
+            hosts[1].ip(&format!("address add {net}12/128 dev {} nodad", LINKS[0]));
+        }
+        // The server's kernel would answer by the first card.
+        hosts[1].ip(&format!("route add {server} dev {}", LINKS[1]));
+        let words = format!("{server} -d all -t get_bw -s 1M");
+        measure_with_server(&hosts, &[], &format!("{ipv6} -d eth1"), &words);
+        assert!(hosts[0].sent_by(LINKS[1]) > 8 << 20 && hosts[0].sent_by(LINKS[0]) < 100_000, "{net}");
+
+        // So would the client's call.
+        hosts[1].ip(&format!("route delete {server}"));
+        if ipv6.is_empty() {
+            let words = format!("{server} -d eth1 -t put_bw -s 1M");
+            assert_eq!(measure_with_server(&hosts, &[], "", &words)["device"], LINKS[1]);
+            assert!(hosts[1].sent_by(LINKS[1]) > 8 << 20 && hosts[1].sent_by(LINKS[0]) < 100_000);
+        }
+    }
 }

@@ -15,8 +15,8 @@ use crate::{Attributes, Ep, Error, Features, Result};
 /// The pause between calls on a link. It doubles up to the second while that link has never worked.
 const CALL_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_CALL_PAUSE: Duration = Duration::from_secs(60);
-/// A peer has died if it hung up this long ago, and has been silent on all other rails since.
-const HANG_UP_PATIENCE: Duration = Duration::from_secs(1);
+/// A peer has died if it hung up this long ago, and has been silent on all other rails since. One that lives has called again by then.
+const HANG_UP_PATIENCE: Duration = Duration::from_millis(1500);
 
 impl Core {
     /// Makes a bond of `ep`, and returns the rail that has taken over its socket.
@@ -250,7 +250,6 @@ impl Core {
     ) -> Result<usize> {
         let bond = self.lanes.bonds.get(ep).ok_or(Error::StaleEp)?;
         let mut undelivered = 0;
-        bond.is_held = false;
         for (slot, rail, lane) in bond.rails() {
             if let Some(outcome) = self.endpoints.get(rail).and_then(|endpoint| endpoint.outcome) {
                 self.remove(drivers, rail, outcome);
