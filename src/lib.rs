@@ -114,9 +114,17 @@ pub use worker::{AnyIface, Worker};
 struct Readme;
 
 #[cfg(all(doctest, feature = "posix"))]
-#[doc = include_str!("../docs/protocols.md")]
-struct Protocols;
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
 
 #[cfg(all(doctest, feature = "posix"))]
-#[doc = include_str!("../docs/services.md")]
-struct Services;
+#[doc = include_str!("../docs/messages.md")]
+struct Messages;
+
+#[cfg(all(doctest, feature = "posix"))]
+#[doc = include_str!("../docs/servers.md")]
+struct Servers;
+
+#[cfg(all(doctest, feature = "posix"))]
+#[doc = include_str!("../docs/transports.md")]
+struct Transports;

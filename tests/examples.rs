@@ -1,9 +1,12 @@
 //! The examples run, in the way that the README says.
 #![cfg(feature = "posix")]
 
+#[path = "support/netns.rs"]
+mod netns;
 mod support;
 
-use std::process::{Command, Stdio};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
 
 /// Goes through cargo, so that a run of this test alone never meets a stale example.
 fn example(name: &str) -> Command {
@@ -27,6 +30,55 @@ fn run(command: &mut Command) -> String {
 #[test]
 fn hello() {
     assert_eq!(run(&mut example("hello")), "server got: hello\nclient got: hello, world\n");
+}
+
+/// The guide's server, which ends when this is dropped.
+struct Server(Child);
+
+impl Server {
+    /// Returns it with the port that it listens at.
+    fn start(command: &mut Command) -> (Self, String) {
+        let _limit = support::time_limit(600);
+        let (mut server, mut line) = (Self(command.stdout(Stdio::piped()).spawn().unwrap()), String::new());
+        BufReader::new(server.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        (server, line.trim().rsplit_once(':').expect("it listens").1.to_owned())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[track_caller]
+fn prints_as_in_the_guide(client: &mut Command, way: &str) {
+    let output = run(client);
+    assert!(output.ends_with(&format!("by {way}\n")), "{output}");
+    assert!(include_str!("../docs/guide.md").contains(&output), "{output}");
+}
+
+#[test]
+fn sums_on_one_host() {
+    let (_server, port) = Server::start(example("sums").args(["serve", "127.0.0.1:0"]));
+    let ask = ["ask", &format!("127.0.0.1:{port}")];
+    prints_as_in_the_guide(example("sums").args(ask), "posix on memory");
+    if cfg!(feature = "tcp") {
+        prints_as_in_the_guide(example("sums").args(ask).env("UCT_TLS", "tcp"), "tcp on lo");
+    }
+}
+
+#[test]
+#[cfg(feature = "tcp")]
+fn sums_on_two_hosts() {
+    let Ok(hosts) = netns::Host::pair().inspect_err(|why| netns::skip(why)) else { return };
+    let on = |host: &netns::Host, arguments: [&str; 2]| {
+        let mut command = example("sums");
+        host.adopt(command.args(arguments).env_remove("UCT_NET_DEVICES").env("UCT_LISTEN_SECRET", "sesame"));
+        command
+    };
+    let (_server, port) = Server::start(&mut on(&hosts[0], ["serve", ":4000"]));
+    prints_as_in_the_guide(&mut on(&hosts[1], ["ask", &format!("{}:{port}", netns::IPS[0])]), "tcp on eth0");
 }
 
 const KV_RESULT: &str = "4 writers raised each of 16 counters to 400\n";

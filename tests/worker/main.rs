@@ -18,6 +18,8 @@ mod opening;
 mod os;
 #[path = "../../examples/transport/pipes/mod.rs"]
 mod pipes;
+#[cfg(all(feature = "rc", feature = "cma"))]
+mod progress;
 #[cfg(feature = "rc")]
 mod rails;
 #[path = "../support/mod.rs"]

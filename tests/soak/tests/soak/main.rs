@@ -1,4 +1,4 @@
-//! Checks on the evidence that `docs/reliability.md` gives.
+//! Checks on the evidence that `tests/README.md` gives.
 
 mod defects;
 #[path = "../../../support/netns.rs"]

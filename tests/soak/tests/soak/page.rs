@@ -24,8 +24,7 @@ fn defines(file: &Path, module: &str, test: &str) -> bool {
 #[test]
 fn every_test_that_it_names_exists() {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
-    let (page, files) =
-        (fs::read_to_string(workspace.join("docs/reliability.md")).unwrap(), sources(workspace));
+    let (page, files) = (fs::read_to_string(workspace.join("tests/README.md")).unwrap(), sources(workspace));
     let situations = page.split("\n## ").find(|section| section.starts_with("Situations")).unwrap();
     let quoted = situations.split('`').skip(1).step_by(2);
     let names = quoted.filter_map(|name| name.split_once("::"));
