@@ -1,5 +1,6 @@
 //! A worker whose verbs device is a double.
 
+use uct::settings::{ENCRYPT, Entry};
 use uct::{Error, Reason, Transport, Worker};
 use uct_conformance::{Subject, case};
 
@@ -7,6 +8,19 @@ use crate::{Group, double, reason, settings};
 
 fn pair() -> Group<2> {
     Group::new([(); 2].map(|()| Worker::open(None, &settings("rc,tcp", "lo,double0:1")).unwrap()))
+}
+
+#[test]
+fn rc_is_set_up_over_an_encrypted_side_channel_if_either_side_asks() {
+    case!(Subject::of::<Worker>(), |_| {
+        double::install(double::Model::default());
+        let open =
+            |encrypt| Worker::open(None, &ENCRYPT.apply(settings("rc", "lo,double0:1"), encrypt).unwrap());
+        for sides in [["always", "no"], ["no", "always"]] {
+            let [choice, _] = Group::new(sides.map(|side| open(side).unwrap())).talk(0, 1);
+            assert_eq!(choice.transport(), Some("rc"));
+        }
+    });
 }
 
 #[test]

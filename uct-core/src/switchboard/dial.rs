@@ -22,6 +22,7 @@ use super::watch::Watch;
 use super::{Line, Notice, Switchboard};
 use crate::encryption::Identity;
 use crate::engine::endpoint::Endpoints;
+use crate::error::warn_aloud;
 use crate::network::Network;
 use crate::network::bind::stream_socket;
 use crate::{Ep, Error, Reason, Result};
@@ -141,7 +142,13 @@ impl Dial {
             return error;
         }
         let tried = self.tried.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(", ");
-        tracing::info!(%error, tried, "a peer cannot be reached");
+        match (error, &self.proposal) {
+            // That error has no room for a text.
+            (Error::TimedOut, Proposal::Bond { .. }) => {
+                warn_aloud(format_args!("no answer came from a peer; tried {tried}"))
+            }
+            _ => tracing::info!(%error, tried, "a peer cannot be reached"),
+        }
         error.with_detail(format_args!("tried {tried}"))
     }
 
