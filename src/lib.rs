@@ -75,7 +75,6 @@
 //! |---|---|
 //! | ranks and addresses under `mpirun` or `srun` | `uct-pmix` |
 //! | the tests of a [transport] of your own | `uct-conformance` |
-//! | the registration cache by itself | `uct-ib` |
 //!
 //! Items that these pages do not show are no part of the API, and may change in any release.
 
@@ -107,6 +106,8 @@ pub use uct_core::{
     Retired, Returned, Returning, Rights, Rkey, Scope, Sender, Settings, SetupError, SharedVec, Span, Status,
     Stream, Ticket, Token, Transport, Tx, iface, raw, transport,
 };
+#[cfg(feature = "rc")]
+pub use uct_ib::rcache;
 pub use worker::{AnyIface, Worker};
 
 #[cfg(all(doctest, feature = "posix"))]

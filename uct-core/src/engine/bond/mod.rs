@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use grants::Grants;
 pub(crate) use protocol::RailId;
-use protocol::{MAX_RAILS, Protocol};
+use protocol::{MAX_RAILS, Protocol, Record};
 use transfers::Transfers;
 
 use super::{Core, Lane};
@@ -100,6 +100,15 @@ pub(crate) struct Bonds {
 impl Bonds {
     fn get(&mut self, ep: Ep) -> Option<&mut Bond> {
         self.by_ep.get_mut(&ep)
+    }
+
+    /// The next check gives its memory back if the bond is idle by then.
+    fn recycle(&mut self, ep: Ep, record: Record) {
+        let Some(bond) = self.get(ep) else { return };
+        bond.protocol.recycle(record);
+        if bond.next_check.is_none() {
+            self.check_at(ep, Instant::now() + CHECK_EVERY);
+        }
     }
 
     /// Has the bond checked at `time` or sooner.

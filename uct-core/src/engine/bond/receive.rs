@@ -60,8 +60,9 @@ impl Host<'_> {
             }
             match (bond.protocol.next_kind(), bond.last_error) {
                 (Some(kind), _) if endpoint.accepts(kind) => {
-                    let Some((kind, record)) = bond.protocol.take_next() else { break };
-                    self.deliver_to_bond(ep, kind, record[..].into());
+                    let Some(record) = bond.protocol.take_next() else { break };
+                    self.deliver_to_bond(ep, kind, record.bytes().into());
+                    self.core.lanes.bonds.recycle(ep, record);
                     continue;
                 }
                 (None, Error::PeerDied) if !bond.protocol.has_rails() => self.core.hang_up(ep),

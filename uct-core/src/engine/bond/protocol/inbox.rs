@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ucs::racy::Racy;
 
+use super::buffers::{Buffers, Record};
 use super::{WINDOW, cost};
 use crate::{Error, Result};
 
@@ -11,7 +12,7 @@ use crate::{Error, Result};
 pub(super) struct Inbox {
     /// How many were delivered, which is the number of the next.
     delivered: u64,
-    waiting: BTreeMap<u64, (u16, Vec<u8>)>,
+    waiting: BTreeMap<u64, Record>,
     cost: usize,
 }
 
@@ -31,7 +32,13 @@ impl Inbox {
     }
 
     /// Keeps a record, unless it has come before.
-    pub(super) fn keep(&mut self, number: u64, kind: u16, bytes: Racy<'_>) -> Result<()> {
+    pub(super) fn keep(
+        &mut self,
+        number: u64,
+        kind: u16,
+        bytes: Racy<'_>,
+        spare: &mut Buffers,
+    ) -> Result<()> {
         if number < self.delivered || self.waiting.contains_key(&number) {
             return Ok(());
         }
@@ -40,17 +47,18 @@ impl Inbox {
             return Err(Error::Protocol("it sent more than its window allows"));
         }
         self.cost += cost(bytes.len());
-        self.waiting.insert(number, (kind, bytes.to_vec()));
+        let mut buffer = spare.take(bytes.len());
+        self.waiting.insert(number, Record { kind, len: bytes.copy_to(&mut buffer), buffer });
         Ok(())
     }
 
     pub(super) fn next_kind(&self) -> Option<u16> {
-        self.waiting.get(&self.delivered).map(|&(kind, _)| kind)
+        self.waiting.get(&self.delivered).map(|record| record.kind)
     }
 
-    pub(super) fn take_next(&mut self) -> Option<(u16, Vec<u8>)> {
-        let (kind, bytes) = self.waiting.remove(&self.delivered)?;
-        (self.delivered, self.cost) = (self.delivered + 1, self.cost - cost(bytes.len()));
-        Some((kind, bytes))
+    pub(super) fn take_next(&mut self) -> Option<Record> {
+        let record = self.waiting.remove(&self.delivered)?;
+        (self.delivered, self.cost) = (self.delivered + 1, self.cost - cost(record.len));
+        Some(record)
     }
 }

@@ -6,6 +6,7 @@
 //! The side that called *leads*: it alone opens rails and gives up silent ones, so the two sides cannot each give up another. What was
 //! on a lost rail is sent again only when the peer has reported that it has closed that rail too.
 
+mod buffers;
 mod gauge;
 mod inbox;
 mod log;
@@ -16,6 +17,8 @@ mod simulation;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
 
+use buffers::Buffers;
+pub(super) use buffers::Record;
 use gauge::Gauge;
 use inbox::Inbox;
 use log::Log;
@@ -119,6 +122,9 @@ pub(super) struct Protocol {
     unsent: u64,
     replays: BTreeSet<u64>,
     inbox: Inbox,
+    /// Buffers for both, and whether any was used since that was last asked.
+    spare: Buffers,
+    is_busy: bool,
     slots: Vec<Slot>,
     /// Unless it is zero, the slots from this one on stand by while an earlier one has a sound rail.
     preferred: usize,
@@ -142,6 +148,8 @@ impl Protocol {
             unsent: 0,
             replays: BTreeSet::new(),
             inbox: Inbox::default(),
+            spare: Buffers::default(),
+            is_busy: false,
             slots: std::iter::repeat_with(Slot::default).take(rails).collect(),
             preferred,
             main: 0,
@@ -272,12 +280,20 @@ impl Protocol {
 
     /// Adds a record to the stream.
     pub(super) fn append(&mut self, kind: u16, max_len: usize, fill: Fill<'_>) -> Result<()> {
-        self.log.append(kind, max_len, fill)
+        let mut buffer = self.spare.take(max_len);
+        let len = fill(buffer[..max_len].as_mut().into())?.min(max_len);
+        self.log.append(Record { kind, len, buffer: self.spare.fit(buffer, len) });
+        self.is_busy = true;
+        Ok(())
     }
 
-    /// Gives back the memory that only a busy bond needs, if nothing was sent since the last call. Returns whether to call again.
+    /// Gives back the memory that only a busy bond needs, if it was idle since the last call. Returns whether to call again.
     pub(super) fn shrink_if_idle(&mut self) -> bool {
-        self.log.shrink_if_idle()
+        if !self.is_busy {
+            self.spare = Buffers::default();
+            self.log.shrink();
+        }
+        std::mem::take(&mut self.is_busy)
     }
 
     /// Sends what is due. `send` gets a slot, a kind, words and bytes, and returns whether that rail had room.
@@ -397,7 +413,7 @@ impl Protocol {
         self.acknowledge(delivered, now)?;
         self.owes_report |= bytes.len() >= LONG;
         if !self.inbox.is_next(number) || !takes(kind) {
-            return self.inbox.keep(number, kind, bytes).map(|()| None);
+            return self.inbox.keep(number, kind, bytes, &mut self.spare).map(|()| None);
         }
         self.inbox.pass();
         self.note_delivery(kind, bytes.len());
@@ -410,8 +426,13 @@ impl Protocol {
     }
 
     /// Takes that record, which counts as delivered.
-    pub(super) fn take_next(&mut self) -> Option<(u16, Vec<u8>)> {
-        self.inbox.take_next().inspect(|(kind, bytes)| self.note_delivery(*kind, bytes.len()))
+    pub(super) fn take_next(&mut self) -> Option<Record> {
+        self.inbox.take_next().inspect(|record| self.note_delivery(record.kind, record.len))
+    }
+
+    pub(super) fn recycle(&mut self, record: Record) {
+        self.spare.put_back(record.buffer);
+        self.is_busy = true;
     }
 
     fn note_delivery(&mut self, kind: u16, len: usize) {
@@ -424,7 +445,7 @@ impl Protocol {
         if delivered > self.unsent {
             return Err(Error::Protocol("it acknowledged a record that was never sent"));
         }
-        self.log.forget_below(delivered);
+        self.log.forget_below(delivered, &mut self.spare);
         self.slots.iter_mut().flat_map(|slot| &mut slot.rail).for_each(|rail| rail.land(0, delivered, now));
         Ok(())
     }

@@ -158,10 +158,9 @@ impl World {
         self.now += TICK;
         for side in 0..2 {
             (0..self.connections.len()).for_each(|index| self.carry(index, 1 - side));
-            while let Some((kind, bytes)) =
-                (!self.is_paused[side]).then(|| self.sides[side].take_next()).flatten()
-            {
-                self.note_delivery(1 - side, kind, &bytes);
+            while let Some(record) = (!self.is_paused[side]).then(|| self.sides[side].take_next()).flatten() {
+                self.note_delivery(1 - side, record.kind, record.bytes());
+                self.sides[side].recycle(record);
             }
             while let Some(slot) = self.sides[side].condemned() {
                 self.close(side, slot);
