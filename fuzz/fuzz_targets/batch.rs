@@ -1,4 +1,4 @@
-//! Any batch file of `uct-perftest` is refused, or gives tests that can be checked. None is run.
+//! Any batch file of `uct-perftest` is refused, or gives tests that are skipped or within the limits. None is run.
 #![no_main]
 
 extern crate self as uct_tools;
@@ -6,11 +6,11 @@ extern crate self as uct_tools;
 #[path = "../../crates/uct-tools/src/bin/uct-perftest/command/mod.rs"]
 #[allow(dead_code, unused_imports)]
 mod command;
-#[path = "../../crates/uct-tools/src/bin/uct-perftest/spec.rs"]
+#[path = "../../crates/uct-tools/src/bin/uct-perftest/spec/mod.rs"]
 #[allow(dead_code)]
 mod spec;
 #[path = "../../crates/uct-tools/src/lib.rs"]
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 mod tools;
 
 use std::fs::File;
@@ -34,12 +34,10 @@ mod work {
         pub rank: Option<f64>,
     }
 
-    pub fn needs_no_peer(_: &crate::spec::Spec) -> bool {
+    pub fn needs_no_peer(_: crate::spec::Test, _: &str) -> bool {
         false
     }
 }
-
-fn note(_: impl std::fmt::Display) {}
 
 static FILE: LazyLock<File> = LazyLock::new(|| memfd_create("batch", MemfdFlags::CLOEXEC).unwrap().into());
 static OPTIONS: LazyLock<Options> = LazyLock::new(|| {
@@ -53,8 +51,8 @@ libfuzzer_sys::fuzz_target!(init: uct_fuzz::sow(seeds()), |input: &[u8]| {
         Ok(jobs) => {
             for job in jobs {
                 assert!(!job.title().is_empty());
-                for spec in job.specs.iter().filter(|spec| spec.check().is_ok()) {
-                    assert!(spec.memory() >= spec.size());
+                for case in job.steps().into_iter().filter_map(|step| job.case(step).ok()) {
+                    assert!(case.spec.memory() >= case.size);
                 }
             }
         }

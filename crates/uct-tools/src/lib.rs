@@ -1,11 +1,15 @@
-//! What `uct-info` and `uct-perftest` share: a failure is one line and a non-zero status.
+//! What `uct-info` and `uct-perftest` share: a failure is one line and a non-zero status, and a warning one line.
 //!
 //! This library is no part of the API.
 #![doc(hidden)]
 
+mod ucx_variables;
+
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+
+pub use ucx_variables::warn_of_ucx_variables;
 
 /// Runs `main`, and reports its failure under the name of `program`. A bad command line has status 2.
 pub fn run(program: &str, main: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {

@@ -5,7 +5,7 @@
 
 mod listener;
 mod perftest;
-#[path = "../../../crates/uct-tools/src/bin/uct-perftest/spec.rs"]
+#[path = "../../../crates/uct-tools/src/bin/uct-perftest/spec/mod.rs"]
 #[allow(dead_code)]
 mod spec;
 mod switchboard;

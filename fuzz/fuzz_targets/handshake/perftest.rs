@@ -14,8 +14,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let spec = r#"{"test":"am_bw","transport":"tcp","parts":[8],"outstanding":1,"wait":"spin","verify":true,"fresh":false}"#;
     let offer = Offer { address: vec![1], key: Some(vec![2]), only_cpu: None };
     let run = Message::Run(serde_json::from_str(spec).unwrap());
-    let messages =
-        [run, Message::Offer(offer), Message::Finished, Message::Failed("why".into()), Message::Bye];
+    let [abandoned, failed] = [Message::Abandoned(Some("why".into())), Message::Failed("why".into())];
+    let messages = [run, Message::Offer(offer), Message::Finished, abandoned, failed, Message::Bye];
     messages.iter().map(|message| serde_json::to_vec(message).unwrap()).chain([GREETING.into()]).collect()
 }
 

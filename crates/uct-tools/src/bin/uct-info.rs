@@ -38,6 +38,7 @@ const CAPABILITIES: [(&str, Features); 8] = [
 fn main() -> ExitCode {
     uct_tools::run("uct-info", || {
         let options = Options::try_parse()?;
+        uct_tools::warn_of_ucx_variables("uct-info");
         let settings = uct_tag::settings::from_env()?;
         let devices = (options.devices || !options.config).then(|| uct::devices(&settings));
         let schema = options.config.then(uct_tag::settings::schema);

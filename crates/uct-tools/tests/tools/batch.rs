@@ -2,7 +2,7 @@
 
 use tempfile::TempDir;
 
-use crate::harness::{Ended, command, run, turn, write};
+use crate::harness::{Ended, command, perftest, run, turn, write};
 
 fn batches(flags: &str, files: &[&[u8]]) -> Ended {
     let (folder, mut command) = (TempDir::new().unwrap(), command(&format!("--local -n 10 --json {flags}")));
@@ -48,20 +48,25 @@ fn a_file_is_read_however_it_was_saved() {
 }
 
 #[test]
-fn a_bad_line_is_named_before_anything_runs() {
+fn a_bad_line_is_named_and_skipped() {
     let _turn = turn();
     let lines = [
-        ("two -t nope", "batch0 line 2"),
+        ("two -t nope", "batch0 line 1"),
         ("-t am_lat", "starts with a name"),
-        ("two -t am_lat -p 5", "batch0 line 2"),
+        ("two -t am_lat -p 5", "batch0 line 1"),
         ("two -t am_lat -m cuda", "no meaning here"),
         ("two -s 8", "two names no test"),
     ];
     for (line, expected) in lines {
-        let ended = batches("", &[format!("one -t am_lat\n{line}").as_bytes()]);
-        ended.failed_with(expected);
-        assert_eq!(ended.out, "");
+        let ended = batches("", &[format!("{line}\none -t am_lat").as_bytes()]);
+        assert_eq!((ended.code, ended.out.lines().count()), (Some(1), 1), "{ended:?}");
+        assert!(ended.err.contains(expected) && ended.err.contains("1 of 2 tests"), "{ended:?}");
     }
+    batches("-q", &[b"bad -t fadd -s 3\ngood -t get"]).failed_with("1 of 2 tests");
+}
+
+#[test]
+fn a_file_that_is_empty_or_too_large_is_refused() {
     batches("", &[b"# nothing\n"]).failed_with("has no tests");
     batches("", &[&vec![b' '; 2 << 20]]).failed_with("limit of 1 MiB");
     batches("", &["a -t get\n".repeat(400).as_bytes(); 2]).failed_with("more than 100000 tests");
@@ -75,4 +80,53 @@ fn a_combination_that_cannot_run_is_skipped_and_fails_the_run() {
     for words in ["skipped add/big", "skipped am/big", "2 of 6 tests"] {
         assert!(ended.err.contains(words), "{ended:?}");
     }
+}
+
+/// Cases that fail on the leader, on the follower and on one of several threads, each before one that runs.
+pub(crate) fn failures_under_way() -> String {
+    let failures = [
+        "put_bw -x tcp -D short -s 1M",
+        "put_lat -x tcp -D bcopy -s 1M",
+        "put_bw -x tcp -o",
+        "am_bw -s 8k -n 1e4 --verify --corrupt 5:3",
+        "get --verify --corrupt 5:3",
+        "tag_bw -s 1M --verify --corrupt 5:3",
+        "tag_lat -T 2 --verify --corrupt 5:3",
+        "stream_bw -s 1M --verify --corrupt 5:3",
+    ];
+    failures.map(|flags| format!("bad -t {flags}\ngood -t am_lat\n")).concat()
+}
+
+/// Checks that just the good lines of `batch` have run, and that each of the others was skipped with its own reason.
+#[track_caller]
+pub(crate) fn check_recovery(ended: &Ended, batch: &str) {
+    let cases = batch.lines().count() / 2;
+    let ran = ended.out.lines().filter(|line| line.contains("good")).count();
+    assert_eq!(
+        (ended.code, ran, ended.err.matches("skipped bad").count()),
+        (Some(1), cases, cases),
+        "{ended:?}"
+    );
+    let reasons = ["try -D zcopy", "-o cannot", "byte 3 of"].map(|words| ended.err.matches(words).count());
+    assert_eq!(reasons, [2, 1, 5], "{ended:?}");
+}
+
+#[test]
+fn a_case_that_fails_under_way_keeps_no_other_from_running() {
+    let _turn = turn();
+    let batch = failures_under_way();
+    check_recovery(&batches("", &[batch.as_bytes()]), &batch);
+}
+
+#[test]
+fn a_sweep_skips_the_sizes_that_cannot_run() {
+    let _turn = turn();
+    for (flags, sizes) in
+        [("fadd --sweep 2..16", [4, 8]), ("put_bw -x tcp -D short --sweep 32k..256k", [32768, 65536])]
+    {
+        let ended = perftest(&format!("--local -n 10 --json -t {flags}"));
+        assert_eq!(Vec::from_iter(ended.results().iter().map(|it| &it["size"])), sizes);
+        assert_eq!(ended.err.matches("skipped").count(), 2, "{ended:?}");
+    }
+    assert_eq!(perftest("--local -t fadd --sweep 16..32").code, Some(1));
 }

@@ -16,14 +16,12 @@ fn each_mistake_is_one_line() {
     let _turn = turn();
     let mistakes = [
         ("-t am_latt", "am_lat"),
-        ("-t ucp_put_bw", "no meaning here"),
         ("-t am_lat -x nope", "posix"),
         ("-t am_lat -d nope", "nope"),
         ("-t am_lat -s 65537", "limit of 65536"),
         ("-t am_lat -s 65,536", "write 65536"),
         ("-t am_lat -s -1", "negative"),
         ("-t am_lat -s 8 --sweep 8..16", "cannot be used with"),
-        ("-t am_lat -s 8,8 -D short", "scatter-gather"),
         ("-t am_lat -n 0", "at least 1"),
         ("-t am_lat -n inf", "limit"),
         ("-t am_lat -H 9", "header"),
@@ -41,13 +39,14 @@ fn each_mistake_is_one_line() {
         ("-t fadd -s 16", "-s 4 or -s 8"),
         ("-t fadd -D zcopy", "no zcopy"),
         ("-t tag_latt", "tag_lat"),
-        ("-t tag_bw -D short", "no layout"),
-        ("-t tag_sync_bw -D zcopy", "no layout"),
-        ("-t tag_bw -s 8,8", "one size"),
-        ("-t tag_bw -H 4", "no header"),
-        ("-t tag_bw -W 4", "no -W"),
         ("-t tag_bw --batch 4", "is for am_bw"),
-        ("-t tag_lat -O 4", "no -O"),
+        ("-t tag_bw -D iov,short", "iov,contig"),
+        ("-t tag_bw -D iov -s 8,16 -i 8", "longer than -i 8"),
+        ("-t tag_bw -D iov -s 8,8 -i inf", "above the limit"),
+        ("-t tag_bw -T 129", "-T takes 1 to 128"),
+        ("-t ucp_am_bw -H inf", "above the limit"),
+        ("-t stream_bw -r recv_data --verify", "no --verify"),
+        ("-t mpool -T 2", "no -T"),
         ("-t tag_lat -P 1", "cannot be used with"),
         ("-t mpool -s 0", "at least 1"),
         ("-t rcache_hit -s 0", "at least 1"),
@@ -63,23 +62,6 @@ fn each_mistake_is_one_line() {
     perftest("127.0.0.1 -t am_lat -x self").failed_with("one process");
     perftest("127.0.0.1 -t am_lat -l").failed_with("cannot be used with");
     perftest("127.0.0.1:1 -t am_lat").failed_with("-p");
-}
-
-#[test]
-fn flags_that_only_ucx_has_are_explained() {
-    let _turn = turn();
-    for flag in ["-m cuda", "-a cuda:0", "-T 4", "-M multi", "-i 64", "-K mlx5_0:1", "-r recv", "-C", "-U"] {
-        perftest(&format!("--local -t am_lat {flag}")).failed_with(&format!("{flag} has no meaning here"));
-    }
-    for flag in ["-A signal", "-B", "-e", "-epeer", "-I", "-o", "-q", "-X", "-y", "-z"] {
-        let ended = perftest(&format!("--local -t am_lat -n 10 {flag}"));
-        assert!(
-            ended.succeeded().contains("Final:") && ended.err.contains("has no meaning here"),
-            "{ended:?}"
-        );
-    }
-    let usual = perftest("--local -t am_lat -n 10 -m host -T 1 -E poll -V --json");
-    assert!(usual.result()["verified"] == true && usual.err.is_empty(), "{usual:?}");
 }
 
 #[test]

@@ -15,4 +15,5 @@ mod netns;
 mod output;
 mod processes;
 mod server;
+mod ucx;
 mod verify;

@@ -13,8 +13,11 @@ use crate::harness::{command, eventually, perftest, run, skip, turn, write};
 #[track_caller]
 fn check_columns<'a>(cells: impl Iterator<Item = &'a str>) {
     let cells: Vec<f64> = cells.map(|cell| cell.parse().unwrap()).collect();
-    let [iterations, _, average, latency, _, bandwidth, _, rate] = cells[..] else { panic!("{cells:?}") };
+    let [iterations, median, average, latency, _, bandwidth, _, rate] = cells[..] else {
+        panic!("{cells:?}")
+    };
     assert_eq!((iterations, average), (1000.0, latency));
+    assert!(median > 0.0, "{cells:?}");
     assert!((1e6 / latency - rate).abs() <= 1.0 + rate / 1e3 && (bandwidth - rate).abs() <= 1.0, "{cells:?}");
 }
 
@@ -33,6 +36,16 @@ fn tables_and_csv_have_the_columns_of_ucx_perftest() {
     let heading = "iterations,99.9_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr\n";
     let csv = perftest("--local -t am_lat -n 10 -R 99.9 -v");
     assert!(csv.succeeded().starts_with(heading) && !csv.out.contains("nan"), "{csv:?}");
+}
+
+#[test]
+fn every_row_has_a_median_without_a_rank() {
+    let _turn = turn();
+    for flags in ["-t tag_lat", "-t tag_lat -l", "-t stream_bw -T 2", "-t mpool", "-t get --sweep 8..16"] {
+        let csv = perftest(&format!("--local -n 20 -v {flags}"));
+        let median = csv.succeeded().trim_end().rsplit(',').nth(6).unwrap();
+        assert!(median.parse::<f64>().unwrap() > 0.0, "{csv:?}");
+    }
 }
 
 #[test]

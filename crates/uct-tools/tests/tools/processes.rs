@@ -2,14 +2,18 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_setaffinity};
+use tempfile::TempDir;
 
-use crate::harness::{Running, command, cpus, eventually, perftest, skip, tests_and_layouts, turn};
+use crate::harness::{
+    Running, command, cpus, eventually, perftest, run, skip, tests_and_layouts, turn, write,
+};
 
 const ENDLESS: &str = "-n 1e12";
 
@@ -126,4 +130,45 @@ fn output_that_cannot_be_written_is_one_line_and_leaves_no_peer() {
     rustix::io::ioctl_fionbio(&pipe, true).unwrap();
     pipe.read_to_string(&mut err).unwrap();
     assert!(err.lines().count() == 1 && err.contains("cannot write the results"), "{err}");
+}
+
+#[test]
+fn a_batch_starts_another_peer_when_one_dies() {
+    let _turn = turn();
+    let folder = TempDir::new().unwrap();
+    let batch = write(&folder, "cases", "endless -t am_lat\nnext -t am_lat -n 10");
+    let (running, peer) = start(&format!("--json -b {}", batch.display()));
+    signal(peer, Signal::KILL);
+    let ended = running.end();
+    assert!(ended.err.contains("skipped endless: the peer died") && ended.out.contains("next"), "{ended:?}");
+}
+
+#[test]
+#[expect(unsafe_code, reason = "only a hook before exec can set what the program inherits")]
+fn inherited_signal_settings_and_closed_streams_do_no_harm() {
+    const SIGNALS: [i32; 5] = [libc::SIGCHLD, libc::SIGPIPE, libc::SIGINT, libc::SIGTERM, libc::SIGALRM];
+    let _turn = turn();
+    let inheritances: [fn(); 3] = [
+        // SAFETY: ignoring a signal runs no code.
+        || SIGNALS.iter().for_each(|&signal| _ = unsafe { libc::signal(signal, libc::SIG_IGN) }),
+        // SAFETY: a set of all zeros is valid, and outlives the calls.
+        || unsafe {
+            let mut set = std::mem::zeroed();
+            SIGNALS.iter().for_each(|&signal| _ = libc::sigaddset(&mut set, signal));
+            libc::sigprocmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+        },
+        // SAFETY: nothing uses these between here and the exec.
+        || (0..3).for_each(|fd| _ = unsafe { libc::close(fd) }),
+    ];
+    for inherit in inheritances {
+        for test in ["am_lat", "tag_bw -x tcp -T 2", "alltoall --ranks 3", "get --idle-peers 2"] {
+            let mut command = command(&format!("--local -n 10 -t {test}"));
+            let hook = move || {
+                inherit();
+                Ok(())
+            };
+            // SAFETY: the hook makes only calls that are safe after a fork.
+            run(unsafe { command.pre_exec(hook) }).succeeded();
+        }
+    }
 }

@@ -9,12 +9,14 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use uct::listener::{Answer, Call, Listener};
 use uct::{AnyIface, Event, Iface, Settings, Tx};
 
-use crate::harness::{PERFTEST, Running, command, eventually, perftest, run, skip, turn};
+use crate::batch::{check_recovery, failures_under_way};
+use crate::harness::{PERFTEST, Running, command, eventually, perftest, run, skip, turn, write};
 
-const GREETING: &[u8] = b"uct-perftest\x03";
+const GREETING: &[u8] = b"uct-perftest\x04";
 
 fn server(flags: &str) -> (Running, u16) {
     server_from(&mut command(&format!("--bind 127.0.0.1 -p 0 {flags}")))
@@ -91,10 +93,10 @@ fn stray_connections_neither_end_nor_hold_up_the_server() {
     for bytes in [&b""[..], b"GET / HTTP/1.1\r\n\r\n", b"uct-perftest\x02"] {
         drop(stray(port, bytes));
     }
-    for greeting in [&b""[..], b"uct-perftest\x04"] {
+    for greeting in [&b""[..], b"uct-perftest\x05"] {
         assert!(matches!(call(port, greeting).1, Answer::Rejected { reply, .. } if reply == GREETING));
     }
-    eventually("the report", || server.printed("err").find("version 4"));
+    eventually("the report", || server.printed("err").find("version 5"));
     drop(call(port, GREETING));
     assert!(answer_to(port, b"\xff\xff\xff\xff").contains("above the limit"));
     assert!(answer_to(port, b"\x03\0\0\0{{{").contains("malformed"));
@@ -141,6 +143,18 @@ fn both_sides_report_a_failed_test() {
             .failed_with("byte 3 of");
         server.end().failed_with("byte 3 of");
     }
+}
+
+#[test]
+fn a_batch_goes_on_after_a_refusal_or_a_failure() {
+    let _turn = turn();
+    let (server, port) = server("--max-memory 100M");
+    let batch = "bad -t put_bw -s 64M\ngood -t tag_bw -T 2\n".repeat(2) + &failures_under_way();
+    let folder = TempDir::new().unwrap();
+    let ended =
+        run(command(&format!("127.0.0.1 -p {port} -n 10 --json -b")).arg(write(&folder, "cases", &batch)));
+    check_recovery(&ended, &batch);
+    server.end().succeeded();
 }
 
 #[test]

@@ -2,7 +2,8 @@
 //!
 //! A client's call to a server brings [`GREETING`]. After that come JSON messages, each behind its length in four
 //! little-endian bytes. For each test the client sends `Run`, both trade an `Offer`, and the server ends with
-//! `Finished`. The client's last word is `Bye`. Either side may send `Failed` instead, and hang up.
+//! `Finished`. The client's last word is `Bye`. Either side may send `Failed` instead, and hang up. To give
+//! up only the present test it sends `Abandoned`, the other side answers in kind, and both drop what came in between.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -17,10 +18,11 @@ use crate::crowd::Word;
 use crate::spec::Spec;
 
 /// The protocol's name, and in the last byte its version.
-pub(crate) const GREETING: [u8; 13] = *b"uct-perftest\x03";
+pub(crate) const GREETING: [u8; 13] = *b"uct-perftest\x04";
 /// How long a side may take to answer, which includes touching all of its memory.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_MESSAGE: usize = 64 << 10;
+const MAX_CROSSING: usize = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,6 +30,8 @@ pub(crate) enum Message {
     Run(Spec),
     Offer(Offer),
     Finished,
+    /// With the reason, unless that lies with the other side.
+    Abandoned(Option<String>),
     Failed(String),
     Bye,
     Crowd(Word),
@@ -54,6 +58,18 @@ pub(crate) enum PeerGone {
 #[derive(Debug, thiserror::Error)]
 #[error("the peer reports: {0}")]
 struct PeerFailed(String);
+
+/// The other side has given up the test, and can still run another.
+#[derive(Debug, thiserror::Error)]
+#[error("the peer reports: {}", .0.as_deref().unwrap_or("it has lost its connection for the test"))]
+struct PeerAbandoned(Option<String>);
+
+/// A test that has failed, and which both sides are done with.
+pub(crate) struct Aftermath {
+    pub(crate) cause: anyhow::Error,
+    /// Whether the other side is ready for another test.
+    pub(crate) is_connected: bool,
+}
 
 pub(crate) fn check_greeting(greeting: &[u8]) -> Result<()> {
     let [name @ .., ours] = &GREETING;
@@ -91,6 +107,7 @@ impl Control {
             .context("the peer sent a malformed message")?
         {
             Message::Failed(reason) => Err(PeerFailed(reason).into()),
+            Message::Abandoned(reason) => Err(PeerAbandoned(reason).into()),
             message => Ok(message),
         }
     }
@@ -117,19 +134,30 @@ impl Control {
         poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
-    /// Tells the other side of a failure here, and learns the cause of one there.
+    /// Tells the other side of a failure here that ends the connection, and learns the cause of one there.
     pub(crate) fn settle(&self, error: anyhow::Error) -> anyhow::Error {
-        let knows_cause = !matches!(error.downcast_ref(), Some(PeerGone::HungUp));
-        if knows_cause {
+        if let Some(reason) = own_reason(&error) {
             // If the other side cannot be told, it learns from the hang-up.
-            let _ = self.send(&Message::Failed(format!("{error:#}").chars().take(1000).collect()));
+            let _ = self.send(&Message::Failed(reason));
         }
         let last_word = error.is::<PeerGone>().then(|| self.receive(Some(Duration::from_secs(1))));
-        match last_word.and_then(Result::err).filter(anyhow::Error::is::<PeerFailed>) {
-            Some(theirs) if theirs.to_string().ends_with(&error.to_string()) => error,
-            Some(theirs) if knows_cause => anyhow!("{error:#}; {theirs}"),
-            theirs => theirs.unwrap_or(error),
+        match last_word.and_then(Result::err) {
+            Some(theirs) => better_account(error, theirs),
+            None => error,
         }
+    }
+
+    /// Gives up the present test, whose ifaces must be gone, and waits until the other side has too.
+    pub(crate) fn abandon(&self, error: anyhow::Error) -> Aftermath {
+        // A failure to send shows as a hang-up, after any last word.
+        let _ = self.send(&Message::Abandoned(own_reason(&error)));
+        if error.is::<PeerAbandoned>() || error.is::<PeerFailed>() {
+            return Aftermath { is_connected: error.is::<PeerAbandoned>(), cause: error };
+        }
+        // Before it heard of this, it may have sent an `Offer` or its `Finished`.
+        let answer = (0..=MAX_CROSSING).find_map(|_| self.receive(Some(PATIENCE)).err());
+        let theirs = answer.unwrap_or_else(out_of_turn);
+        Aftermath { is_connected: theirs.is::<PeerAbandoned>(), cause: better_account(error, theirs) }
     }
 
     fn write(&self, mut bytes: &[u8]) -> Result<()> {
@@ -165,6 +193,25 @@ impl AsFd for Control {
     }
 }
 
+/// What the other side cannot know about `error`.
+fn own_reason(error: &anyhow::Error) -> Option<String> {
+    let is_theirs = error.is::<PeerFailed>() || error.is::<PeerAbandoned>();
+    let is_news = !is_theirs && !matches!(error.downcast_ref(), Some(PeerGone::HungUp));
+    is_news.then(|| format!("{error:#}").chars().take(1000).collect())
+}
+
+/// What this side has seen, with what the other has said if that adds to it.
+fn better_account(ours: anyhow::Error, theirs: anyhow::Error) -> anyhow::Error {
+    let has_reason =
+        theirs.is::<PeerFailed>() || matches!(theirs.downcast_ref(), Some(PeerAbandoned(Some(_))));
+    match ours.downcast_ref() {
+        _ if !has_reason || theirs.to_string().ends_with(&ours.to_string()) => ours,
+        Some(PeerGone::HungUp) => theirs,
+        Some(PeerGone::Unreachable(_)) => anyhow!("{ours:#}; {theirs}"),
+        None => ours,
+    }
+}
+
 pub(crate) fn out_of_turn() -> anyhow::Error {
     anyhow!("the peer sent a message out of turn")
 }
@@ -184,11 +231,14 @@ mod tests {
     #[test]
     fn messages_are_read_and_written_as_in_their_fixtures() {
         assert_eq!(PERFTEST.get("greeting"), GREETING);
-        for name in ["run", "offer", "finished", "failed", "bye"] {
+        for name in ["run", "offer", "finished", "abandoned", "failed", "bye"] {
             let (ours, mut theirs) = UnixStream::pair().unwrap();
             let (control, mut echo) = (Control::new(ours), Vec::new());
             theirs.write_all(&PERFTEST.get(name)).unwrap();
-            let failed = |error: anyhow::Error| Message::Failed(error.downcast::<PeerFailed>().unwrap().0);
+            let failed = |error: anyhow::Error| match error.downcast() {
+                Ok(PeerAbandoned(reason)) => Message::Abandoned(reason),
+                Err(error) => Message::Failed(error.downcast::<PeerFailed>().unwrap().0),
+            };
             control.send(&control.receive(Some(PATIENCE)).unwrap_or_else(failed)).unwrap();
             drop(control);
             theirs.read_to_end(&mut echo).unwrap();

@@ -23,6 +23,16 @@ pub(crate) fn pin(cpus: &[usize]) -> Result<()> {
     }
 }
 
+/// Confines this thread to the first of `cpus`, if there is one.
+pub(crate) fn pin_to_first(cpus: &[usize]) -> Result<()> {
+    cpus.first().map_or(Ok(()), |&cpu| pin(&[cpu]))
+}
+
+/// Deals `cpus` to the client and its peer in turn. They share a single one.
+pub(crate) fn deal(cpus: &[usize]) -> [Vec<usize>; 2] {
+    [0, usize::from(cpus.len() > 1)].map(|first| cpus.iter().copied().skip(first).step_by(2).collect())
+}
+
 /// Names the one CPU that this thread can run on, so that two sides can tell that they share it.
 pub(crate) fn only_cpu() -> Option<String> {
     let [cpu] = allowed_cpus().ok()?[..] else { return None };

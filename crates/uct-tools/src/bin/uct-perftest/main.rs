@@ -16,6 +16,7 @@ mod ranks;
 mod relay;
 mod report;
 mod server;
+mod signals;
 mod spec;
 mod work;
 
@@ -29,11 +30,14 @@ const PROGRAM: &str = "uct-perftest";
 fn main() -> ExitCode {
     uct_tools::run(PROGRAM, || {
         let options = Options::from_args()?;
+        signals::keep_dead_children();
         if options.peer {
-            server::serve_parent(&options)
+            return server::serve_parent(&options);
         } else if options.crowd {
-            crowd::serve_parent(&options)
-        } else if let Some(job) = ranks::job(&options)? {
+            return crowd::serve_parent(&options);
+        }
+        uct_tools::warn_of_ucx_variables(PROGRAM);
+        if let Some(job) = ranks::job(&options)? {
             ranks::run(job, &options)
         } else if options.is_server() {
             server::listen(&options)

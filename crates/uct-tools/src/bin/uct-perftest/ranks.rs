@@ -39,13 +39,12 @@ pub(crate) fn run(job: Job, options: &Options) -> Result<()> {
     job.barrier()?;
     // Its thread would only disturb the tests.
     drop(job);
-    if let Some(cpus) = &options.cpus {
-        host::pin(&[cpus.0[(rank as usize).min(cpus.0.len() - 1)]])?;
-    }
+    let [client_cpus, server_cpus] = host::deal(&options.chosen_cpus());
+    host::pin_to_first(if rank == 0 { &client_cpus } else { &server_cpus })?;
     if rank == 0 {
         return client::run(options, Some(control));
     }
-    server::serve_rank(options, settings, control);
+    server::serve_rank(options, settings, control, server_cpus);
     Ok(())
 }
 

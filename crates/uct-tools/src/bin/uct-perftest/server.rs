@@ -2,17 +2,17 @@
 
 use std::cell::RefCell;
 use std::io::{self, Write};
-use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use uct::Settings;
 use uct::settings::{Entry, TCP_PORT_RANGE};
 use uct::ucs::settings::Size;
 
 use crate::command::Options;
-use crate::control::{Control, Message, out_of_turn};
+use crate::control::{Aftermath, Control, Message, out_of_turn};
 use crate::partner::{Partner, Way};
 use crate::spec::{Family, Spec};
+use crate::work::Site;
 use crate::{host, note, peer, port, work};
 
 struct Server {
@@ -21,13 +21,19 @@ struct Server {
     /// Replaces the device that the client names.
     device: Option<String>,
     idle_peers: usize,
+    /// Those that the threads of a test take in turn.
+    cpus: Vec<usize>,
+    /// Whether it has a user of its own to tell of failed tests.
+    reports: bool,
 }
 
 /// Serves the first client whose first request is acceptable, and then ends.
 pub(crate) fn listen(options: &Options) -> Result<()> {
     let (settings, device) = (uct_tag::settings::from_env()?, options.test.device.clone());
     let settings = spare_port(settings, options.port)?;
-    let server = Server { settings, max_memory: options.max_memory.0, device, idle_peers: 0 };
+    let cpus = options.chosen_cpus();
+    let server =
+        Server { settings, max_memory: options.max_memory.0, device, idle_peers: 0, cpus, reports: true };
     options.cpus.iter().try_for_each(|cpus| host::pin(&cpus.0))?;
 
     let name = options.bind.as_deref().unwrap_or(if options.ipv6 { "::" } else { "0.0.0.0" });
@@ -36,12 +42,12 @@ pub(crate) fn listen(options: &Options) -> Result<()> {
 
     loop {
         let ((control, _relay), from) = port::next_client(&mut listener, &server.settings)?;
-        match server.request(&control, Some(port::FIRST_REQUEST)) {
+        match server.first_request(&control) {
             Ok(first) => {
                 // A script may have stopped reading after the first line.
                 let _ = writeln!(io::stdout(), "Accepted connection from {from}");
                 let way = Way::Listen(RefCell::new(listener).into());
-                return server.serve(&control, &way, first).map_err(|error| control.settle(error));
+                return server.serve(&control, &way, Some(first));
             }
             Err(why) => note(format_args!("dropped a connection from {from}: {:#}", control.settle(why))),
         }
@@ -57,40 +63,60 @@ fn spare_port(settings: Settings, port: u16) -> Result<Settings> {
 /// Serves the `--local` client that started this process, and leaves it to report any failure.
 pub(crate) fn serve_parent(options: &Options) -> Result<()> {
     peer::serve_parent(options, |control, settings| {
+        let (cpus, idle_peers) = (options.chosen_cpus(), options.idle_peers);
+        host::pin_to_first(&cpus)?;
         let server =
-            Server { settings, max_memory: usize::MAX, device: None, idle_peers: options.idle_peers };
-        server.serve(control, &Way::Addresses, server.request(control, None)?)
+            Server { settings, max_memory: usize::MAX, device: None, idle_peers, cpus, reports: false };
+        server.serve(control, &Way::Addresses, None)
     })
 }
 
 /// Serves rank 0 of this job, and leaves it to report any failure.
-pub(crate) fn serve_rank(options: &Options, settings: Settings, control: Control) {
-    let server =
-        Server { settings, max_memory: usize::MAX, device: options.test.device.clone(), idle_peers: 0 };
-    if let Err(error) =
-        server.request(&control, None).and_then(|first| server.serve(&control, &Way::Addresses, first))
-    {
+pub(crate) fn serve_rank(options: &Options, settings: Settings, control: Control, cpus: Vec<usize>) {
+    let device = options.test.device.clone();
+    let server = Server { settings, max_memory: usize::MAX, device, idle_peers: 0, cpus, reports: false };
+    if let Err(error) = server.serve(&control, &Way::Addresses, None) {
         control.settle(error);
     }
 }
 
 impl Server {
-    fn serve(&self, control: &Control, way: &Way, mut next: Option<Spec>) -> Result<()> {
-        while let Some(spec) = next {
-            work::follow(&spec, &self.settings, Partner { control, way })?;
-            control.send(&Message::Finished)?;
-            next = self.request(control, None)?;
+    /// Runs tests until the client is done. One that fails keeps no other from running.
+    fn serve(&self, control: &Control, way: &Way, mut first: Option<Spec>) -> Result<()> {
+        // It is noted once another test follows, and is this program's own failure if none does.
+        let mut failure = None;
+        loop {
+            let outcome = match first.take().map_or_else(|| request(control), |spec| Ok(Some(spec))) {
+                Ok(Some(spec)) => {
+                    failure.take().iter().for_each(|why| note(format_args!("a test could not run: {why:#}")));
+                    self.follow(spec, Partner { control, way })
+                }
+                Ok(None) => return failure.map_or(Ok(()), Err),
+                Err(error) => Err(error),
+            };
+            match outcome.map_err(|error| control.abandon(error)) {
+                Ok(()) => {}
+                Err(Aftermath { cause, is_connected: true }) => failure = self.reports.then_some(cause),
+                Err(Aftermath { cause, .. }) => return Err(failure.unwrap_or(cause)),
+            }
         }
-        Ok(())
     }
 
-    /// The client's next test, if it has one.
-    fn request(&self, control: &Control, timeout: Option<Duration>) -> Result<Option<Spec>> {
-        let mut spec = match control.receive(timeout)? {
-            Message::Run(spec) => spec,
-            Message::Bye if timeout.is_none() => return Ok(None),
-            _ => return Err(out_of_turn()),
-        };
+    fn follow(&self, mut spec: Spec, partner: Partner<'_>) -> Result<()> {
+        self.admit(&spec)?;
+        spec.device = self.device.clone().or(spec.device);
+        spec.idle_peers = self.idle_peers;
+        work::follow(&spec, Site { settings: &self.settings, cpus: &self.cpus }, partner)?;
+        partner.control.send(&Message::Finished)
+    }
+
+    /// A caller becomes the server's one client only by asking for a test that it can run.
+    fn first_request(&self, control: &Control) -> Result<Spec> {
+        let Message::Run(spec) = control.receive(Some(port::FIRST_REQUEST))? else { bail!(out_of_turn()) };
+        self.admit(&spec).map(|()| spec)
+    }
+
+    fn admit(&self, spec: &Spec) -> Result<()> {
         spec.check()?;
         ensure!(spec.test.family() != Family::Crowd, "{} needs --local", spec.test);
         ensure!(
@@ -99,9 +125,15 @@ impl Server {
             host::mebibytes(spec.memory()),
             Size(self.max_memory)
         );
-        host::check_memory(spec.memory())?;
-        spec.device = self.device.clone().or(spec.device);
-        spec.idle_peers = self.idle_peers;
-        Ok(Some(spec))
+        host::check_memory(spec.memory())
+    }
+}
+
+/// The client's next test, if it has one.
+fn request(control: &Control) -> Result<Option<Spec>> {
+    match control.receive(None)? {
+        Message::Run(spec) => Ok(Some(spec)),
+        Message::Bye => Ok(None),
+        _ => Err(out_of_turn()),
     }
 }

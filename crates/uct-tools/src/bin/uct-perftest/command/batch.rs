@@ -4,19 +4,25 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use super::{TestOptions, foreign};
 
 const MAX_BYTES: u64 = 1 << 20;
+const MAX_PROBLEM: usize = 600;
 
-#[derive(Debug, Parser)]
-#[command(no_binary_name = true, disable_help_flag = true)]
 pub(super) struct Line {
     pub(super) name: String,
+    /// Or what is wrong with the line, which keeps no other from running.
+    pub(super) options: Result<TestOptions, String>,
+}
+
+#[derive(Debug, Parser)]
+#[command(no_binary_name = true, disable_help_flag = true, args_override_self = true)]
+struct Flags {
     #[command(flatten)]
-    pub(super) options: TestOptions,
+    options: TestOptions,
 }
 
 pub(super) fn read(path: &Path) -> Result<Vec<Line>> {
@@ -28,7 +34,10 @@ pub(super) fn read(path: &Path) -> Result<Vec<Line>> {
 
     let mut lines = Vec::new();
     for (number, text) in (1..).zip(decode(&bytes).replace("\r\n", "\n").split(['\n', '\r'])) {
-        lines.extend(parse(text).with_context(|| format!("{} line {number}", path.display()))?);
+        lines.extend(parse(text).map(|Line { name, options }| Line {
+            name,
+            options: options.map_err(|why| format!("{} line {number}: {why}", path.display())),
+        }));
     }
     ensure!(!lines.is_empty(), "{} has no tests", path.display());
     Ok(lines)
@@ -47,14 +56,18 @@ fn decode(bytes: &[u8]) -> String {
     }
 }
 
-fn parse(text: &str) -> Result<Option<Line>> {
+fn parse(text: &str) -> Option<Line> {
     // Editors and web pages leave invisible marks, and turn hyphens into dashes.
     let text = text.replace(['\u{feff}', '\u{200b}', '\u{1a}'], "").replace(['\u{2013}', '\u{2212}'], "-");
     let words: Vec<_> = text.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
-    let Some(name) = words.first() else { return Ok(None) };
-    ensure!(!name.starts_with('-'), "a line starts with a name, such as: small {}", words.join(" "));
-    foreign::parse(words.into_iter().map(Into::into)).map(Some).map_err(|error| match error.downcast_ref() {
-        Some(usage) => anyhow!(uct_tools::usage_problem(usage)),
-        None => error,
-    })
+    let (name, flags) = words.split_first()?;
+    let options = if name.starts_with('-') {
+        Err(format!("a line starts with a name, such as: small {}", words.join(" ")))
+    } else {
+        let parsed = Flags::try_parse_from(flags.iter().map(|word| foreign::respell(word.into())));
+        parsed.map(|flags| flags.options).map_err(|usage| uct_tools::usage_problem(&usage))
+    };
+    // Every combination that a bad line is part of keeps its message.
+    let options = options.map_err(|why| why.chars().take(MAX_PROBLEM).collect());
+    Some(Line { name: (*name).to_owned(), options })
 }

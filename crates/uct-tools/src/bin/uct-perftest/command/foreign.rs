@@ -1,94 +1,109 @@
-//! The flags of `ucx_perftest` that have no meaning here.
+//! The flags of `ucx_perftest` for what this library always does, or does not have.
 
 use std::ffi::OsString;
 
-use anyhow::{Result, bail};
-use clap::{Arg, Parser};
+use anyhow::{Result, bail, ensure};
+use clap::Args;
 
-use crate::note;
-
-struct Flag {
-    letter: char,
-    takes_value: bool,
-    verdict: Verdict,
-    why: &'static str,
+#[derive(Clone, Debug, Args)]
+pub(super) struct Foreign {
+    #[arg(short = 'm', hide = true)]
+    memory: Option<String>,
+    #[arg(short = 'a', hide = true)]
+    accelerator: Option<String>,
+    #[arg(short = 'L', hide = true)]
+    level: Option<String>,
+    #[arg(short = 'F', hide = true)]
+    flow_window: Option<String>,
+    #[arg(short = 'Y', hide = true)]
+    channel: Option<String>,
+    #[arg(short = 'K', hide = true)]
+    mad_port: Option<String>,
+    #[arg(short = 'g', long, hide = true)]
+    daemon_local: Option<String>,
+    #[arg(short = 'G', long, hide = true)]
+    daemon_remote: Option<String>,
+    #[arg(short = 'M', hide = true, value_parser = ["single", "serialized", "multi"])]
+    thread_mode: Option<String>,
+    #[arg(short = 'A', hide = true, value_parser = ["thread", "thread_spinlock", "thread_mutex", "signal"])]
+    async_mode: Option<String>,
+    #[arg(short = 'e', hide = true, value_parser = ERROR_MODES)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "peer")]
+    error_mode: Option<String>,
+    #[arg(short = 'B', hide = true)]
+    nonblocking: bool,
+    /// Every iface can sleep.
+    #[arg(short = 'I', hide = true)]
+    wakeup: bool,
 }
 
-enum Verdict {
-    /// The test is the same without it.
-    Ignored,
-    /// It asks for another test, unless its value is one of these.
-    RefusedUnless(&'static [&'static str]),
+const ERROR_MODES: [&str; 3] = ["none", "peer", "failover"];
+
+/// `getopt` joins an optional value to its flag, where `clap` wants an equals sign.
+pub(super) fn respell(word: OsString) -> OsString {
+    match word.to_str().and_then(|word| word.strip_prefix("-e")) {
+        Some(mode) if ERROR_MODES.contains(&mode) => format!("-e={mode}").into(),
+        _ => word,
+    }
 }
 
-const IGNORED: Verdict = Verdict::Ignored;
-const REFUSED: Verdict = Verdict::RefusedUnless(&[]);
-const NO_GPU: &str = "only host memory is tested";
-const NO_UCP: &str = "it belongs to UCX's protocol layer";
-const ONE_THREAD: &str = "each side has one thread";
-
-const fn switch(letter: char, verdict: Verdict, why: &'static str) -> Flag {
-    Flag { letter, takes_value: false, verdict, why }
+fn refuse(letter: char, value: Option<&str>, why: &str) -> Result<()> {
+    let Some(value) = value else { return Ok(()) };
+    bail!("ucx_perftest's -{letter} {value} has no meaning here: {why}")
 }
 
-const fn option(letter: char, verdict: Verdict, why: &'static str) -> Flag {
-    Flag { letter, takes_value: true, verdict, why }
-}
-
-const FLAGS: &[Flag] = &[
-    option('m', Verdict::RefusedUnless(&["host", "host,host"]), NO_GPU),
-    option('a', REFUSED, NO_GPU),
-    option('L', REFUSED, NO_GPU),
-    option('F', REFUSED, NO_GPU),
-    option('Y', REFUSED, NO_GPU),
-    option('T', Verdict::RefusedUnless(&["1"]), ONE_THREAD),
-    option('M', Verdict::RefusedUnless(&["single"]), ONE_THREAD),
-    option('i', Verdict::RefusedUnless(&["0"]), "scatter-gather entries lie back to back"),
-    option('K', REFUSED, "tests are set up over TCP"),
-    option('g', REFUSED, NO_UCP),
-    option('G', REFUSED, NO_UCP),
-    option('r', REFUSED, NO_UCP),
-    switch('C', REFUSED, NO_UCP),
-    switch('U', REFUSED, NO_UCP),
-    option('A', IGNORED, "there is no asynchronous progress"),
-    switch('B', IGNORED, "all memory is touched before the test"),
-    switch('e', IGNORED, "a peer's failure is always handled"),
-    switch('I', IGNORED, "an iface can always sleep; see --wait"),
-    switch('o', IGNORED, "the target of a one-sided test sleeps unless the transport needs it"),
-    switch('q', IGNORED, "a failure always prints one line"),
-    switch('X', IGNORED, "--json has the details"),
-    switch('y', IGNORED, "the receiver always copies the payload"),
-    switch('z', IGNORED, "zero-copy memory is always registered beforehand"),
-];
-
-/// Parses `words` as a `P`, and answers UCX's other flags with a warning or an error.
-pub(super) fn parse<P: Parser>(words: impl Iterator<Item = OsString>) -> Result<P> {
-    // The value of -e is optional, and so is joined to it.
-    let has_mode = |word: &OsString| ["-enone", "-epeer", "-efailover"].iter().any(|joined| word == joined);
-    let words = words.map(|word| if has_mode(&word) { "-e".into() } else { word });
-    let command = P::command().args_override_self(true).args(FLAGS.iter().map(Flag::arg));
-    let matches = command.try_get_matches_from(words)?;
-    for flag in FLAGS {
-        let Some(value) = matches.get_one::<String>(&flag.letter.to_string()) else { continue };
-        let typed = format!("-{} {value}", flag.letter);
-        let problem = format!("ucx_perftest's {} has no meaning here: {}", typed.trim_end(), flag.why);
-        match flag.verdict {
-            Verdict::Ignored => note(format_args!("{problem} (ignored)")),
-            Verdict::RefusedUnless(usual) if usual.contains(&value.as_str()) => {}
-            Verdict::RefusedUnless(_) => bail!(problem),
+impl Foreign {
+    /// These flags, and those of `outer` that they leave open.
+    pub(super) fn over(self, outer: Self) -> Self {
+        Self {
+            memory: self.memory.or(outer.memory),
+            accelerator: self.accelerator.or(outer.accelerator),
+            level: self.level.or(outer.level),
+            flow_window: self.flow_window.or(outer.flow_window),
+            channel: self.channel.or(outer.channel),
+            mad_port: self.mad_port.or(outer.mad_port),
+            daemon_local: self.daemon_local.or(outer.daemon_local),
+            daemon_remote: self.daemon_remote.or(outer.daemon_remote),
+            thread_mode: self.thread_mode.or(outer.thread_mode),
+            async_mode: self.async_mode.or(outer.async_mode),
+            error_mode: self.error_mode.or(outer.error_mode),
+            nonblocking: self.nonblocking || outer.nonblocking,
+            wakeup: self.wakeup || outer.wakeup,
         }
     }
-    Ok(P::from_arg_matches(&matches)?)
-}
 
-impl Flag {
-    fn arg(&self) -> Arg {
-        let arg = Arg::new(self.letter.to_string()).short(self.letter).hide(true);
-        match self.letter {
-            'g' => arg.long("daemon-local"),
-            'G' => arg.long("daemon-remote"),
-            _ if self.takes_value => arg,
-            _ => arg.num_args(0).action(clap::ArgAction::Set).default_missing_value(""),
-        }
+    /// Refuses the other ways that UCX has to bring two sides together.
+    pub(super) fn check_setup(&self) -> Result<()> {
+        const NO_DAEMON: &str = "there is no daemon to hand operations to";
+        refuse('K', self.mad_port.as_deref(), "tests are set up over TCP, so name the server's host")?;
+        refuse('g', self.daemon_local.as_deref(), NO_DAEMON)?;
+        refuse('G', self.daemon_remote.as_deref(), NO_DAEMON)
+    }
+
+    /// Refuses the flags that ask for another test than any here.
+    pub(super) fn check(&self) -> Result<()> {
+        const NO_GPU: &str = "only host memory is tested";
+        self.check_setup()?;
+        let memory = self.memory.as_deref().map(str::to_lowercase);
+        ensure!(memory.as_deref() != Some(""), "-m takes host");
+        refuse('m', memory.as_deref().filter(|&types| !["host", "host,host"].contains(&types)), NO_GPU)?;
+        let for_gpus =
+            [('a', &self.accelerator), ('L', &self.level), ('F', &self.flow_window), ('Y', &self.channel)];
+        for_gpus.into_iter().try_for_each(|(letter, value)| refuse(letter, value.as_deref(), NO_GPU))
+    }
+
+    /// The flags that were given and change nothing, each with the reason.
+    pub(super) fn without_effect(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let flags = [
+            (self.async_mode.is_some(), "-A", "no thread or signal progresses an iface in these tests"),
+            (self.nonblocking, "-B", "all memory is touched and registered before the clock starts"),
+            (self.error_mode.as_deref() == Some("none"), "-enone", "a peer's failure is always handled"),
+            (
+                self.thread_mode.as_deref() == Some("multi"),
+                "-M multi",
+                "each thread has an iface of its own, and an iface has no lock to switch on",
+            ),
+        ];
+        flags.into_iter().filter_map(|(is_given, flag, why)| is_given.then_some((flag, why)))
     }
 }

@@ -2,27 +2,31 @@
 
 mod batch;
 mod foreign;
+mod names;
 mod plan;
+mod translate;
 mod values;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Args, Parser};
+use clap::{ArgAction, Args, Parser, ValueEnum};
 use uct::ucs::settings::Size;
 
-pub(crate) use plan::{Job, jobs};
-use values::{Cpus, List};
+use foreign::Foreign;
+use names::{Data, TestName, TransportName};
+pub(crate) use plan::{Case, Job, jobs};
+use values::{Cpus, List, Parts};
 
-use crate::spec::{Corruption, Layout, Test, Wait};
+use crate::spec::{Corruption, Wait};
 
 /// Measures the latency, message rate and bandwidth of a transport.
 ///
 /// Without HOST it is a server, which learns the test from its client. With --local it starts its own peer.
 /// Under `mpirun -n 2`, the ranks are client and server.
 #[derive(Debug, Parser)]
-#[command(name = "uct-perftest", version, disable_version_flag = true)]
+#[command(name = "uct-perftest", version, disable_version_flag = true, args_override_self = true)]
 pub(crate) struct Options {
     /// The server to run against
     #[arg(conflicts_with_all = ["local", "loopback", "bind", "max_memory"])]
@@ -51,7 +55,7 @@ pub(crate) struct Options {
     /// The most memory that a client can make the server allocate
     #[arg(long, value_name = "SIZE", default_value = "1G")]
     pub(crate) max_memory: Size,
-    /// CPUs to run on, such as 0,2; with --local or a launcher, one for each side [default with --local: the first two]
+    /// CPUs to run on, such as 0,2; with --local or a launcher, the sides take them in turn [default with --local: the first two]
     #[arg(short, value_parser = values::cpus)]
     pub(crate) cpus: Option<Cpus>,
     /// Run each line of FILE: a name, then test options. Several files multiply
@@ -77,20 +81,24 @@ pub(crate) struct Options {
 #[derive(Clone, Debug, Args)]
 pub(crate) struct TestOptions {
     /// The test to run
-    #[arg(short, value_parser = values::TestName, ignore_case = true)]
-    pub(crate) test: Option<Test>,
+    #[arg(short, value_parser = names::TestParser, ignore_case = true)]
+    test: Option<TestName>,
     /// The transport; uct-info lists them [default: auto]
-    #[arg(short = 'x', value_parser = values::transport)]
-    transport: Option<String>,
+    #[arg(short = 'x', value_parser = names::transport)]
+    transport: Option<TransportName>,
     /// The device [default: the transport's best]
     #[arg(short)]
     pub(crate) device: Option<String>,
-    /// The data layout [default: one that fits the size]
-    #[arg(short = 'D', ignore_case = true)]
-    layout: Option<Layout>,
+    /// The call: short, shortiov, bcopy or zcopy (which copies an active message all the same). In the tag, stream and
+    /// ucp tests, contig or iov, or one for each of sender and receiver, as in iov,contig [default: one that fits]
+    #[arg(short = 'D', value_name = "LAYOUT", value_parser = names::data)]
+    data: Option<Data>,
     /// Bytes per operation, such as 64k, or scatter-gather entries, such as 16,48 or 1k:4 [default: 8]
     #[arg(short, value_parser = values::parts, allow_negative_numbers = true)]
-    size: Option<List>,
+    size: Option<Parts>,
+    /// The distance from the start of one scatter-gather entry to that of the next [default: back to back]
+    #[arg(short = 'i', value_name = "SIZE")]
+    stride: Option<Size>,
     /// Run each size in a range such as 8..64M, doubling
     #[arg(long, value_name = "FROM..TO", value_parser = values::sweep, conflicts_with = "size")]
     sweep: Option<List>,
@@ -109,12 +117,36 @@ pub(crate) struct TestOptions {
     /// Gather this many messages of am_bw and send them together
     #[arg(long, value_name = "COUNT", value_parser = values::positive)]
     batch: Option<u64>,
-    /// The header of a zcopy or shortiov message, included in its size [default: 8]
+    /// The header of a zcopy or shortiov message, included in its size [default: 8]; in ucp_am_*, added to it [default: 0]
     #[arg(short = 'H', value_name = "SIZE")]
     header: Option<Size>,
     /// Also find this percentile, in a separate pass that times each operation
     #[arg(short = 'R', value_parser = values::rank, allow_negative_numbers = true)]
     rank: Option<f64>,
+    /// Threads on each side, up to 128, each with an iface of its own [default: 1]
+    #[arg(short = 'T', value_name = "COUNT", value_parser = values::threads)]
+    threads: Option<usize>,
+    /// Receive tagged messages with a wildcard tag
+    #[arg(short = 'C')]
+    wildcard: bool,
+    /// Probe until a tagged message has come, and only then receive it
+    #[arg(short = 'U')]
+    unexpected: bool,
+    /// How the stream tests read [default: recv]
+    #[arg(short = 'r', value_name = "MODE", ignore_case = true)]
+    receive: Option<Receive>,
+    /// In ucp_am_*, copy each payload out of the handler
+    #[arg(short = 'y')]
+    copies_payload: bool,
+    /// In the tag and ucp tests, use memory that is registered beforehand
+    #[arg(short = 'z')]
+    registered: bool,
+    /// Insist that a put, get or atomic needs no progress by its target
+    #[arg(short = 'o')]
+    one_sided: bool,
+    /// Print no notes on skipped tests or on flags without effect
+    #[arg(short)]
+    quiet: bool,
     /// Loopback: one process talks to itself
     #[arg(short)]
     loopback: bool,
@@ -130,6 +162,17 @@ pub(crate) struct TestOptions {
     /// Spoil one byte on purpose, to see --verify fail; both count from 0
     #[arg(long, value_name = "OPERATION:BYTE", value_parser = values::corruption)]
     corrupt: Option<Corruption>,
+    #[command(flatten)]
+    foreign: Foreign,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum Receive {
+    /// All bytes of one write
+    Recv,
+    /// Whatever has come
+    RecvData,
 }
 
 #[derive(Debug, Args)]
@@ -143,6 +186,9 @@ pub(crate) struct OutputOptions {
     /// Separate thousands in tables
     #[arg(short = 'N')]
     pub(crate) thousands: bool,
+    /// End each row of the table with the transport, device and layout
+    #[arg(short = 'X')]
+    pub(crate) extra: bool,
     /// Print one JSON object per result
     #[arg(long)]
     pub(crate) json: bool,
@@ -153,10 +199,16 @@ pub(crate) struct OutputOptions {
 
 impl Options {
     pub(crate) fn from_args() -> Result<Self> {
-        let options: Self = foreign::parse(std::env::args_os())?;
+        let options = Self::try_parse_from(std::env::args_os().map(foreign::respell))?;
+        options.test.foreign.check_setup()?;
         let starts_processes = options.ranks.is_some() || options.idle_peers > 0;
         ensure!(options.local || !starts_processes, "--ranks and --idle-peers need --local");
         Ok(options)
+    }
+
+    /// Those of `-c`, or none.
+    pub(crate) fn chosen_cpus(&self) -> Vec<usize> {
+        self.cpus.as_ref().map_or_else(Vec::new, |cpus| cpus.0.clone())
     }
 
     pub(crate) fn is_server(&self) -> bool {

@@ -1,15 +1,10 @@
 //! The values of options, as people type them.
 
-use std::ffi::OsStr;
-
-use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
-use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
-use clap::error::ErrorKind;
+use anyhow::{Context, Result, ensure};
 use rustix::thread::CpuSet;
 use uct::ucs::settings::{Count, Size};
 
-use crate::spec::{Corruption, MAX_ITERATIONS, MAX_PARTS, MAX_RANKS, MAX_SIZE, Test};
+use crate::spec::{Corruption, MAX_ITERATIONS, MAX_PARTS, MAX_RANKS, MAX_SIZE};
 
 /// Sizes that come from one word.
 #[derive(Clone, Debug)]
@@ -18,38 +13,12 @@ pub(super) struct List(pub(super) Vec<usize>);
 #[derive(Clone, Debug)]
 pub(crate) struct Cpus(pub(crate) Vec<usize>);
 
-/// Reads a [`Test`], and explains the names that only UCX has.
-#[derive(Clone)]
-pub(super) struct TestName;
-
-impl TypedValueParser for TestName {
-    type Value = Test;
-
-    fn parse_ref(
-        &self,
-        command: &clap::Command,
-        arg: Option<&clap::Arg>,
-        text: &OsStr,
-    ) -> Result<Test, clap::Error> {
-        let name = text.to_string_lossy().trim().to_lowercase().replace('-', "_");
-        Test::from_str(&name, true).or_else(|_| {
-            if ["ucp_", "stream_"].iter().any(|prefix| name.starts_with(prefix)) {
-                let why = format!("{name} tests UCX's protocol layer, and has no meaning here");
-                return Err(clap::Error::raw(ErrorKind::InvalidValue, why));
-            }
-            EnumValueParser::new().parse_ref(command, arg, text)
-        })
-    }
-
-    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
-        Some(Box::new(Test::value_variants().iter().filter_map(Test::to_possible_value)))
-    }
-}
-
-pub(super) fn transport(text: &str) -> Result<String> {
-    let (name, known) = (text.trim().to_lowercase(), uct::transports());
-    ensure!(known.contains(&name.as_str()), "the transports are {}", known.join(", "));
-    Ok(name)
+/// The scatter-gather entries of one operation.
+#[derive(Clone, Debug)]
+pub(super) struct Parts {
+    pub(super) lens: Vec<usize>,
+    /// What to write instead, if the list looks like one number.
+    pub(super) doubt: Option<String>,
 }
 
 pub(super) fn count(text: &str) -> Result<u64> {
@@ -68,6 +37,11 @@ pub(super) fn ranks(text: &str) -> Result<usize> {
     Ok(ranks)
 }
 
+pub(super) fn threads(text: &str) -> Result<usize> {
+    ensure!(!text.contains(':'), "blocks of threads belong to a GPU, and only host memory is tested");
+    Ok(positive(text)? as usize)
+}
+
 fn size(text: &str) -> Result<usize> {
     let Size(size) = text.parse()?;
     ensure!(size <= MAX_SIZE, "the limit is {}", Size(MAX_SIZE));
@@ -75,8 +49,7 @@ fn size(text: &str) -> Result<usize> {
 }
 
 /// Reads `8`, `16,48,8k` or `1k:4`.
-pub(super) fn parts(text: &str) -> Result<List> {
-    refuse_commas_in_a_number(text.trim())?;
+pub(super) fn parts(text: &str) -> Result<Parts> {
     let mut parts = Vec::new();
     for entry in text.split(',') {
         let (len, times) = entry.split_once(':').unwrap_or((entry, "1"));
@@ -84,15 +57,13 @@ pub(super) fn parts(text: &str) -> Result<List> {
         ensure!(parts.len() as u64 + times <= MAX_PARTS as u64, "the limit is {MAX_PARTS} entries");
         parts.extend(std::iter::repeat_n(size(len)?, times as usize));
     }
-    Ok(List(parts))
+    Ok(Parts { lens: parts, doubt: commas_in_a_number(text.trim()) })
 }
 
 /// `65,536` and `1,5k` are valid lists, but were hardly meant as such.
-fn refuse_commas_in_a_number(text: &str) -> Result<()> {
+fn commas_in_a_number(text: &str) -> Option<String> {
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
-    let Some((first, rest)) = text.split_once(',').filter(|(first, _)| is_digits(first)) else {
-        return Ok(());
-    };
+    let (first, rest) = text.split_once(',').filter(|(first, _)| is_digits(first))?;
 
     let has_thousands = first.len() <= 3 && rest.split(',').all(|group| group.len() == 3 && is_digits(group));
     // Real lists of this shape are made of powers of two, such as 64,128.
@@ -103,9 +74,11 @@ fn refuse_commas_in_a_number(text: &str) -> Result<()> {
     } else if fraction != rest && matches!(fraction, "25" | "5" | "75") {
         text.replace(',', ".")
     } else {
-        return Ok(());
+        return None;
     };
-    bail!("write {meant} for one size, or {first}B,{rest} for a list of entries")
+    Some(format!(
+        "-s {text} is unclear: write {meant} for one size, or {first}B,{rest} for a list of entries"
+    ))
 }
 
 /// Reads `8..64M` as 8, 16, 32 and so on. Both ends count.
@@ -151,13 +124,13 @@ mod tests {
 
     #[test]
     fn sizes_are_single_or_lists() {
-        assert_eq!(parts(" 1.5 KiB").unwrap().0, [1536]);
-        assert_eq!(parts("16,48,8k").unwrap().0, [16, 48, 8192]);
-        assert_eq!(parts("1024:3").unwrap().0, [1024; 3]);
-        assert_eq!(parts("64,128").unwrap().0, [64, 128]);
-        assert_eq!(parts("65B,536").unwrap().0, [65, 536]);
-        assert_eq!(parts("8,1k").unwrap().0, [8, 1024]);
-        assert_eq!(parts("1B,5k").unwrap().0, [1, 5120]);
+        assert_eq!(parts(" 1.5 KiB").unwrap().lens, [1536]);
+        assert_eq!(parts("16,48,8k").unwrap().lens, [16, 48, 8192]);
+        assert_eq!(parts("1024:3").unwrap().lens, [1024; 3]);
+        assert_eq!(parts("64,128").unwrap().lens, [64, 128]);
+        assert_eq!(parts("65B,536").unwrap().lens, [65, 536]);
+        assert_eq!(parts("8,1k").unwrap().lens, [8, 1024]);
+        assert_eq!(parts("1B,5k").unwrap().lens, [1, 5120]);
         for bad in ["", "8,", "8:0", "8:1025", "inf", "65G", "-1"] {
             assert!(parts(bad).is_err(), "{bad}");
         }
@@ -167,7 +140,10 @@ mod tests {
     fn a_comma_in_a_number_is_not_taken_for_a_list() {
         let thousands = [("65,536", "65536"), ("1,024", "1024"), ("1,048,576", "1048576"), ("1,064", "1064")];
         for (text, meant) in thousands.into_iter().chain([("1,5k", "1.5k"), ("0,25 MiB", "0.25 MiB")]) {
-            assert!(parts(text).unwrap_err().to_string().contains(meant));
+            assert!(parts(text).unwrap().doubt.unwrap().contains(meant));
+        }
+        for list in ["64,128", "65B,536", "8,1k", "1B,5k"] {
+            assert_eq!(parts(list).unwrap().doubt, None);
         }
     }
 

@@ -11,11 +11,11 @@ const RULE: &str = "+--------------+--------------+----------+----------+-------
 const WIDTHS: [usize; 8] = [14, 10, 10, 10, 11, 11, 13, 13];
 
 fn cells(row: &Row<'_>) -> [String; 8] {
-    let micros = |ns: f64| if ns.is_nan() { "nan".to_owned() } else { format!("{:.4}", ns / 1e3) };
+    let micros = |ns: f64| format!("{:.4}", ns / 1e3);
     let latency = micros(row.measured.ns_per_op);
     let bandwidth = format!("{:.2}", row.bytes_per_second().unwrap_or(0.0) / f64::from(1 << 20));
     let rate = format!("{:.0}", row.ops_per_second());
-    let percentile = micros(row.percentile().map_or(f64::NAN, |(_, ns)| ns));
+    let percentile = row.percentile().map_or_else(String::new, |(_, ns)| micros(ns));
     let iterations = row.measured.iterations.to_string();
     [iterations, percentile, latency.clone(), latency, bandwidth.clone(), bandwidth, rate.clone(), rate]
 }
@@ -28,7 +28,7 @@ fn rank(row: &Row<'_>) -> String {
 /// The heading and the line of `row`.
 pub(super) fn table(row: &Row<'_>, options: &Options) -> (String, String) {
     let output = &options.output;
-    let time = if row.spec.test.is_stream() { "overhead (usec)" } else { "latency (usec)" };
+    let time = if row.case.spec.test.is_stream() { "overhead (usec)" } else { "latency (usec)" };
     let heading = format!(
         "{RULE}|{:29}|{time:^32}|{:^23}|{:^27}|\n\
          |{:^14}| # iterations |{:^10}|  average |  overall |  average  |  overall  |   average   |   overall   |\n{RULE}",
@@ -38,7 +38,7 @@ pub(super) fn table(row: &Row<'_>, options: &Options) -> (String, String) {
         if output.final_only { "Test" } else { "Stage" },
         format!("{}%ile", rank(row)),
     );
-    let name = printable(&row.job.names.join("/"));
+    let name = printable(&row.case.names.join("/"));
     let mut line = match (output.final_only, name.is_empty()) {
         (true, _) => format!("{name:<15}"),
         (false, true) => format!("{:<15}", "Final:"),
@@ -54,10 +54,10 @@ pub(super) fn table(row: &Row<'_>, options: &Options) -> (String, String) {
 pub(super) fn csv(row: &Row<'_>, options: &Options) -> (String, String) {
     let files = options.batch_files.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy());
     let mut heading: Vec<_> = files.map(|name| field(&name)).collect();
-    let mut line: Vec<_> = row.job.names.iter().map(|name| field(name)).collect();
-    if options.is_overview() || row.job.is_sweep {
+    let mut line: Vec<_> = row.case.names.iter().map(|name| field(name)).collect();
+    if options.is_overview() || row.case.is_sweep {
         heading.push("test,size".to_owned());
-        line.push(format!("{},{}", row.spec.test, row.spec.size()));
+        line.push(format!("{},{}", row.case.test, row.case.size));
     }
     let rank = rank(row);
     heading.push(format!(
@@ -84,7 +84,7 @@ fn grouped(mut number: String) -> String {
 mod tests {
     #[test]
     fn thousands_are_grouped_before_the_point() {
-        let grouped = ["1", "999", "1000", "1234567.8901", "nan"].map(|number| super::grouped(number.into()));
-        assert_eq!(grouped, ["1", "999", "1,000", "1,234,567.8901", "nan"]);
+        let grouped = ["1", "999", "1000", "1234567.8901"].map(|number| super::grouped(number.into()));
+        assert_eq!(grouped, ["1", "999", "1,000", "1,234,567.8901"]);
     }
 }

@@ -47,11 +47,11 @@ impl Plot {
     }
 
     pub(super) fn add(&mut self, row: &Row<'_>) {
-        let name = if row.job.is_sweep { printable(&row.job.title()) } else { row.spec.test.to_string() };
+        let name = if row.case.is_sweep { printable(&row.case.title()) } else { row.case.test.to_string() };
         let words =
-            [Some(name), row.transport().map(str::to_owned), row.spec.layout.map(|it| it.to_string())];
+            [Some(name), row.transport().map(str::to_owned), row.case.spec.layout.map(|it| it.to_string())];
         let label = words.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        let x = (row.spec.size() as f64).max(0.5).log2();
+        let x = (row.case.size as f64).max(0.5).log2();
         self.times.entry(label.clone()).or_default().push((x, row.measured.ns_per_op.log10()));
         let bandwidth = row.bytes_per_second().map(|bytes| (x, bytes / f64::from(1 << 30)));
         self.bandwidths.entry(label).or_default().extend(bandwidth);

@@ -5,9 +5,8 @@ use uct_tools::printable;
 
 use super::classic::field;
 use super::summary::{scaled, time};
-use crate::command::Job;
+use crate::command::Case;
 use crate::crowd::Scale;
-use crate::spec::Spec;
 
 const CSV_COLUMNS: [&str; 12] = [
     "name",
@@ -24,15 +23,15 @@ const CSV_COLUMNS: [&str; 12] = [
     "fds",
 ];
 
-pub(super) fn json(job: &Job, spec: &Spec, scale: &Scale) -> Value {
+pub(super) fn json(case: &Case<'_>, scale: &Scale) -> Value {
     let per_second = scale.messages as f64 / scale.exchange.as_secs_f64();
     let mut object = json!({
-        "test": spec.test,
+        "test": case.spec.test,
         "transport": scale.transport,
         "device": scale.device,
         "ranks": scale.ranks,
         "processes": scale.processes,
-        "size": spec.size(),
+        "size": case.size,
         "iterations": scale.iterations,
         "messages": scale.messages,
         "open_ns": scale.open.as_nanos() as u64,
@@ -41,28 +40,28 @@ pub(super) fn json(job: &Job, spec: &Spec, scale: &Scale) -> Value {
         "elapsed_ns": scale.exchange.as_nanos() as u64,
         "ns_per_op": 1e9 / per_second,
         "ops_per_s": per_second,
-        "bytes_per_s": spec.size() as f64 * per_second,
+        "bytes_per_s": case.size as f64 * per_second,
         "memory_bytes": scale.census.memory(),
         "pss_bytes": scale.census.pss,
         "fds": scale.census.fds,
         "verified": true,
     });
-    if !job.names.is_empty() {
-        object["name"] = job.title().into();
+    if !case.names.is_empty() {
+        object["name"] = case.title().into();
     }
     object
 }
 
 /// The heading and the line.
-pub(super) fn csv(job: &Job, spec: &Spec, scale: &Scale) -> (String, String) {
-    let object = json(job, spec, scale);
+pub(super) fn csv(case: &Case<'_>, scale: &Scale) -> (String, String) {
+    let object = json(case, scale);
     let columns = Vec::from_iter(CSV_COLUMNS.into_iter().filter(|&name| !object[name].is_null()));
     let cell = |&name: &&str| object[name].as_str().map_or_else(|| object[name].to_string(), field);
     (columns.join(",") + "\n", Vec::from_iter(columns.iter().map(cell)).join(","))
 }
 
 /// The heading and the line.
-pub(super) fn table(job: &Job, spec: &Spec, scale: &Scale) -> (String, String) {
+pub(super) fn table(case: &Case<'_>, scale: &Scale) -> (String, String) {
     let columns = |[test, transport, ranks, size, open, connect, exchange, memory, fds]: [&str; 9]| {
         format!(
             "{test:<10} {transport:<9} {ranks:>6} {size:>6} {open:>9} {connect:>9} {exchange:>9} {memory:>9} {fds:>6}"
@@ -73,10 +72,10 @@ pub(super) fn table(job: &Job, spec: &Spec, scale: &Scale) -> (String, String) {
     let [open, connect, exchange] =
         [scale.open, scale.connect, scale.exchange].map(|took| time(took.as_nanos() as f64));
     let line = columns([
-        &printable(&job.title()),
+        &printable(&case.title()),
         &scale.transport,
         &scale.ranks.to_string(),
-        &uct::ucs::settings::Size(spec.size()).to_string(),
+        &uct::ucs::settings::Size(case.size).to_string(),
         &open,
         &connect,
         &exchange,

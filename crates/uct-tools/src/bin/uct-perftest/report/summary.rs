@@ -12,9 +12,9 @@ pub(super) fn table(row: &Row<'_>) -> (String, String) {
     };
     let mut heading = columns(["test", "transport", "size", "latency or gap", "message rate", "bandwidth"]);
     let mut line = columns([
-        &printable(&row.job.title()),
+        &printable(&row.case.title()),
         row.transport().unwrap_or("-"),
-        &Size(row.spec.size()).to_string(),
+        &Size(row.case.size).to_string(),
         &time(row.measured.ns_per_op),
         &scaled(row.ops_per_second(), 1e3, &["/s", "k/s", "M/s", "G/s"]),
         &row.bytes_per_second().map_or("-".to_owned(), bandwidth),

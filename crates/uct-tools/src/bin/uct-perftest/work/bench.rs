@@ -6,12 +6,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use uct::ucs::alloc::Allocation;
 use uct::{Features, Region, Rkey, Tx};
 
 use super::Role;
+use super::entries::Entries;
 use super::link::Link;
 use super::measure::{Laps, Shape, Workload};
 use super::mode::{Bcopy, General, Mode, Short, Zcopy};
+use super::team::Member;
 use crate::spec::{Family, Layout, Spec, Test};
 
 /// The memory beside the source and the sink, as far as the test has it.
@@ -20,8 +23,12 @@ pub(super) struct Regions {
     pub(super) own: Option<Region>,
     /// What this side accesses.
     pub(super) remote: Option<Rkey>,
-    /// The private memory of zero-copy calls.
+    /// The private memory of zcopy calls.
     pub(super) local: Option<Region>,
+    /// That of `shortiov`, if its entries lie apart.
+    pub(super) spread: Option<Allocation>,
+    /// Where the entries lie in either.
+    pub(super) entries: Entries,
 }
 
 pub(super) struct Bench<'a> {
@@ -68,23 +75,9 @@ impl<'a> Bench<'a> {
         }
     }
 
-    /// Runs the passes that the leader announces, until it announces an empty one.
-    pub(super) fn follow(&mut self) -> Result<()> {
-        while let count @ 1.. = self.link.await_signal()? {
-            self.link.signal(0)?;
-            self.run(count)?;
-            self.end_pass()?;
-        }
-        Ok(())
-    }
-
     /// The leader can have the last reply while the follower still needs its `progress` to complete that.
     fn end_pass(&mut self) -> Result<()> {
         if self.spec.test.is_ping_pong() { self.meet() } else { Ok(()) }
-    }
-
-    pub(super) fn dismiss(&mut self) -> Result<()> {
-        self.link.signal(0)
     }
 
     /// A barrier.
@@ -126,7 +119,9 @@ impl<'a> Bench<'a> {
     fn run(&mut self, count: u64) -> Result<()> {
         let odd_stamp = self.spec.test.family() == Family::Message && self.link.inbox.pattern.stamp < 8;
         match self.layout {
-            _ if self.spec.verify || self.laps.is_some() || odd_stamp => self.run_as::<General>(count),
+            _ if self.spec.verify || self.spec.skips_payload || self.laps.is_some() || odd_stamp => {
+                self.run_as::<General>(count)
+            }
             Layout::Short => self.run_as::<Short>(count),
             Layout::Bcopy => self.run_as::<Bcopy>(count),
             Layout::Zcopy => self.run_as::<Zcopy>(count),
@@ -239,6 +234,21 @@ impl Regions {
     #[inline]
     pub(super) fn own(&self) -> Result<&Region> {
         self.own.as_ref().context("this side has no region")
+    }
+}
+
+impl Member for Bench<'_> {
+    fn follow(&mut self) -> Result<()> {
+        while let count @ 1.. = self.link.await_signal()? {
+            self.link.signal(0)?;
+            self.run(count)?;
+            self.end_pass()?;
+        }
+        Ok(())
+    }
+
+    fn dismiss(&mut self) -> Result<()> {
+        self.link.signal(0)
     }
 }
 

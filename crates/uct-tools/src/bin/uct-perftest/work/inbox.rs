@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 use uct::{Completion, Error, Event, Local, Message};
 
+use super::Unfit;
 use super::mode::Mode;
 use super::pattern::Pattern;
 use crate::control::PeerGone;
@@ -11,6 +12,8 @@ use crate::control::PeerGone;
 pub(super) const DATA: u8 = 0;
 /// The id of a message of one number, by which the sides keep in step.
 pub(super) const SIGNAL: u8 = 1;
+/// The id of a message that is being measured, and whose receiver only counts it.
+pub(super) const UNREAD: u8 = 2;
 
 pub(super) struct Inbox<'a> {
     pub(super) sink: &'a mut [u8],
@@ -23,7 +26,7 @@ pub(super) struct Inbox<'a> {
     pub(super) signal: u64,
     /// Operations that await their completion.
     pub(super) pending: usize,
-    /// The zero-copy memory that no operation holds.
+    /// The memory for zcopy calls that no operation holds.
     pub(super) spare: Vec<Local>,
     /// What the last atomic operation fetched.
     pub(super) fetched: u64,
@@ -59,6 +62,7 @@ impl<'a> Inbox<'a> {
                 }
                 self.received += 1;
             }
+            Event::Message(Message { id: UNREAD, .. }) if !M::PLAIN => self.received += 1,
             Event::Message(Message { payload, .. }) => {
                 let mut number = [0; 8];
                 payload.copy_to(&mut number);
@@ -115,7 +119,7 @@ pub(super) fn explain(error: Error) -> anyhow::Error {
             PeerGone::HungUp.into()
         }
         Error::Unreachable(_) => PeerGone::Unreachable(error.to_string()).into(),
-        Error::TooLarge { .. } => anyhow!("{error}; try -D zcopy"),
+        Error::TooLarge { .. } => Unfit(anyhow!("{error}; try -D zcopy")).into(),
         _ => error.into(),
     }
 }

@@ -92,7 +92,7 @@ impl<'a> Link<'a> {
         self.step::<M>()
     }
 
-    /// Posts a zero-copy operation on spare memory, once there is some.
+    /// Makes a zcopy call on spare memory, once there is some.
     #[inline(always)]
     pub(super) fn post<M: Mode>(
         &mut self,

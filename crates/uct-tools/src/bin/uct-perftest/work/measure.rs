@@ -8,6 +8,9 @@ use hdrhistogram::Histogram;
 use crate::report::Bar;
 use crate::spec::{Layout, MAX_ITERATIONS};
 
+/// The fewest laps that a median is taken from, unless the timed pass had fewer.
+const FEWEST_LAPS: u64 = 10;
+
 #[derive(Debug)]
 pub(crate) struct Schedule {
     pub(crate) iterations: Option<u64>,
@@ -46,6 +49,7 @@ pub(crate) struct Measurement {
 }
 
 /// The times of single laps.
+#[derive(Clone)]
 pub(crate) struct Laps {
     last: Instant,
     nanos: Histogram<u64>,
@@ -56,6 +60,10 @@ impl Laps {
         self.last = Instant::now();
     }
 
+    pub(super) fn merge(&mut self, other: &Self) -> Result<()> {
+        Ok(self.nanos.add(&other.nanos)?)
+    }
+
     pub(super) fn lap(&mut self) {
         let now = Instant::now();
         self.nanos.saturating_record((now - self.last).as_nanos() as u64);
@@ -63,7 +71,13 @@ impl Laps {
     }
 }
 
-pub(crate) fn measure(workload: &mut dyn Workload, schedule: &Schedule, bar: &Bar) -> Result<Measurement> {
+/// If it `needs_median` and has no rank to find, a short pass after the timed one finds that.
+pub(crate) fn measure(
+    workload: &mut dyn Workload,
+    schedule: &Schedule,
+    needs_median: bool,
+    bar: &Bar,
+) -> Result<Measurement> {
     let shape = workload.shape();
     let whole = |count: u64| count.next_multiple_of(shape.iterations_per_lap);
     let mut iterations = whole(schedule.iterations.unwrap_or(1));
@@ -86,10 +100,12 @@ pub(crate) fn measure(workload: &mut dyn Workload, schedule: &Schedule, bar: &Ba
     }
 
     let mut percentiles = Vec::new();
-    if let Some(rank) = schedule.rank {
+    let sample = whole((iterations / 10).max(FEWEST_LAPS).min(iterations));
+    let median = needs_median.then_some((50.0, sample));
+    if let Some((rank, count)) = schedule.rank.map(|rank| (rank, iterations)).or(median) {
         const HOUR_NS: u64 = 3_600_000_000_000;
         let mut laps = Some(Laps { last: Instant::now(), nanos: Histogram::new_with_max(HOUR_NS, 3)? });
-        workload.pass(iterations, &mut laps)?;
+        workload.pass(count, &mut laps)?;
         let per_lap = (shape.iterations_per_lap * shape.operations_per_iteration) as f64;
         let ranks =
             [rank].into_iter().chain([50.0, 90.0, 99.0, 99.9, 100.0].into_iter().filter(|&r| r != rank));

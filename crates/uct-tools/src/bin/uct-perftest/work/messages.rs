@@ -3,8 +3,8 @@
 use anyhow::Result;
 use uct::{Iface, Tx};
 
-use super::bench::Bench;
-use super::inbox::DATA;
+use super::bench::{Bench, Regions};
+use super::inbox::{DATA, UNREAD};
 use super::link::Link;
 use super::mode::Mode;
 use super::pattern::Pattern;
@@ -60,7 +60,7 @@ impl Bench<'_> {
 
     #[inline(never)]
     fn send_batches<M: Mode>(&mut self, count: u64, batch: u64) -> Result<()> {
-        let (end, verifies) = (self.sent + count, self.verifies::<M>());
+        let (end, verifies, id) = (self.sent + count, self.verifies::<M>(), self.id::<M>());
         while self.sent < end {
             let (sent, source) = (&mut self.sent, &mut *self.source);
             let batch_end = end.min(*sent + batch);
@@ -68,7 +68,7 @@ impl Bench<'_> {
                 iface.batch(|tx| {
                     while *sent < batch_end {
                         number::<M>(*sent, source, &inbox.pattern, verifies);
-                        tx.am_short(*ep, DATA, source)?;
+                        tx.am_short(*ep, id, source)?;
                         *sent += 1;
                     }
                     Ok(())
@@ -100,31 +100,41 @@ impl Bench<'_> {
         }
         self.sent += 1;
 
-        let layout = self.layout::<M>();
+        let (layout, id) = (self.layout::<M>(), self.id::<M>());
         let (link, source) = (&mut self.link, &*self.source);
         match layout {
             Layout::Short => link.retry::<M, _>(
                 #[inline(always)]
-                |link| link.iface.am_short(link.ep, DATA, source),
+                |link| link.iface.am_short(link.ep, id, source),
             ),
             Layout::Bcopy => link.retry::<M, _>(
                 #[inline(always)]
-                |link| link.iface.am_bcopy(link.ep, DATA, source.len(), |packer| packer.push(source)),
+                |link| link.iface.am_bcopy(link.ep, id, source.len(), |packer| packer.push(source)),
             ),
             Layout::Zcopy => {
                 let (ep, header) = (link.ep, &source[..self.header]);
-                link.post::<M>(|iface, body| iface.am_zcopy(ep, DATA, header, body, 0))
+                link.post::<M>(|iface, body| iface.am_zcopy(ep, id, header, body, 0))
             }
             Layout::Shortiov => {
-                let header_and_body = [self.header, source.len() - self.header];
-                let lens = if self.spec.parts.len() > 1 { &self.spec.parts[..] } else { &header_and_body };
-                let (mut parts, mut rest) = ([&[][..]; MAX_IOV_PARTS], source);
-                for (part, &len) in parts.iter_mut().zip(lens) {
-                    (*part, rest) = rest.split_at(len);
+                let mut parts = [&[][..]; MAX_IOV_PARTS];
+                let Regions { spread, entries, .. } = &mut self.regions;
+                let count = self.spec.parts.len().max(2);
+                if self.spec.parts.len() == 1 {
+                    (parts[0], parts[1]) = source.split_at(self.header);
+                } else {
+                    let changed = if self.spec.verify { source.len() } else { link.inbox.pattern.stamp };
+                    spread.iter_mut().for_each(|spread| entries.scatter(&source[..changed], spread));
+                    let memory = spread.as_deref().unwrap_or(source);
+                    parts.iter_mut().zip(entries.places()).for_each(|(part, place)| *part = &memory[place]);
                 }
-                link.retry::<M, _>(|link| link.iface.am_iov(link.ep, DATA, &parts[..lens.len()]))
+                link.retry::<M, _>(|link| link.iface.am_iov(link.ep, id, &parts[..count]))
             }
         }
+    }
+
+    #[inline(always)]
+    fn id<M: Mode>(&self) -> u8 {
+        if !M::PLAIN && self.spec.skips_payload { UNREAD } else { DATA }
     }
 
     /// Gives the source the pattern of the next operation, once no earlier one still reads it.
@@ -132,7 +142,7 @@ impl Bench<'_> {
         self.link.inbox.pattern.fill(self.sent, self.source);
         if let Some(local) = &self.regions.local {
             self.link.drain()?;
-            local.write(0, self.source)?;
+            self.regions.entries.write(self.source, local, 0)?;
         }
         Ok(())
     }

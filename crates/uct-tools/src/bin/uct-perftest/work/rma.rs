@@ -51,11 +51,12 @@ impl Bench<'_> {
     /// Each side watches the last byte of its region, which counts the puts.
     pub(super) fn put_lat<M: Mode>(&mut self, count: u64) -> Result<()> {
         let (rkey, last, one_sided) = (self.remote()?, self.source.len() - 1, self.is_one_sided());
+        let last_in_local = self.regions.entries.place_of(last);
         let send = |bench: &mut Self| {
             bench.sent += 1;
             bench.source[last] = bench.sent as u8;
             if let Some(local) = &bench.regions.local {
-                local.write(last, &bench.source[last..])?;
+                local.write(last_in_local, &bench.source[last..])?;
             }
             bench.put::<M>(rkey)
         };
@@ -111,7 +112,7 @@ impl Bench<'_> {
                 self.get::<General>(self.remote()?)?;
                 self.link.drain()?;
                 if let Some(local) = &self.regions.local {
-                    local.read(0, self.link.inbox.sink)?;
+                    self.regions.entries.read(local, 0, self.link.inbox.sink)?;
                 }
                 self.check_sink()?;
                 self.lap::<General>();

@@ -1,15 +1,16 @@
 //! From an open iface to a test that is ready to run.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use uct::ucs::alloc::{Allocation, Method, Request};
-use uct::{AnyIface, Local, Region, Rights, Rkey, Tx};
+use uct::{AnyIface, Region, Rights, Rkey, Tx};
 
-use super::Role;
 use super::bench::{Bench, Regions};
+use super::entries::Entries;
 use super::inbox::Inbox;
 use super::link::{Idle, Link};
 use super::mode::General;
 use super::pattern::Pattern;
+use super::{Role, Unfit};
 use crate::partner::{Meeting, Partner, meet};
 use crate::spec::{Family, Layout, MAX_IOV_PARTS, Spec, Test, Wait};
 
@@ -45,13 +46,14 @@ pub(super) fn private(len: usize) -> Result<Allocation> {
     Ok(memory)
 }
 
-/// Connects to `partner`, or without one to `iface` itself.
+/// Connects to `partner`, or without one to `iface` itself. A side that `is_crowded` has more threads than CPUs.
 pub(super) fn connect<'a>(
     mut iface: AnyIface,
     spec: &'a Spec,
     role: Role,
     memory: &'a mut Memory,
     partner: Option<Partner<'a>>,
+    is_crowded: bool,
 ) -> Result<Bench<'a>> {
     let family = spec.test.family();
     let is_target = family != Family::Message && (role.follows || spec.test.is_ping_pong());
@@ -59,13 +61,13 @@ pub(super) fn connect<'a>(
     let Meeting { ep, key, shares_cpu } = meet(&mut iface, partner, own.as_ref().map(Region::key))?;
 
     let idle = match spec.wait {
-        Wait::Spin if !shares_cpu => Idle::Spin,
+        Wait::Spin if !shares_cpu && !is_crowded => Idle::Spin,
         _ if spec.test.watches_memory() => Idle::Yield,
         _ => Idle::Sleep,
     };
     let header = if family == Family::Message { spec.header.unwrap_or(8).min(spec.size()) } else { 0 };
     let stamp = match family {
-        // The body of a zero-copy message is shared with those still in flight.
+        // The body of a zcopy message is shared with those still in flight.
         Family::Message if layout(spec, None) == Layout::Zcopy => header.min(8),
         Family::Message => spec.size().min(8),
         _ => 0,
@@ -82,14 +84,16 @@ pub(super) fn connect<'a>(
         remote = Some(rkey);
     }
     let layout = layout(spec, remote);
-    let mut local = None;
+    let (entries, mut local) = (Entries::new(spec), None);
     if layout == Layout::Zcopy && (role.leads || spec.test.is_ping_pong()) {
-        let region = Region::new(private(spec.size())?, Rights::None);
+        let region = Region::new(private(spec.extent())?, Rights::None);
         link.iface.domain().register(&region)?;
         link.inbox.spare =
-            (0..spec.outstanding).map(|_| spans(&region, spec, header)).collect::<Result<_>>()?;
+            (0..spec.outstanding).map(|_| entries.spans(&region, 0, header)).collect::<Result<_>>()?;
         local = Some(region);
     }
+    let spread =
+        (layout == Layout::Shortiov && spec.stride > 0).then(|| private(spec.extent())).transpose()?;
     let mut bench = Bench::new(
         link,
         spec,
@@ -97,9 +101,16 @@ pub(super) fn connect<'a>(
         layout,
         header,
         &mut source[..*source_len],
-        Regions { own, remote, local },
+        Regions { own, remote, local, spread, entries },
     );
     bench.meet()?;
+    // The leader decides, once the endpoint has its transport.
+    if spec.one_sided && role.leads && !bench.is_one_sided() {
+        let transport = bench.link.iface.attributes_of(ep).transport;
+        return Err(
+            Unfit(anyhow!("-o cannot hold: on {transport}, this test needs its target's progress")).into()
+        );
+    }
     Ok(bench)
 }
 
@@ -123,16 +134,4 @@ fn layout(spec: &Spec, remote: Option<Rkey>) -> Layout {
         (Family::Message, ..=MAX_IOV_PARTS) => Layout::Shortiov,
         _ => Layout::Zcopy,
     })
-}
-
-/// The entries of one operation in `region`, less the `header` at their start.
-fn spans(region: &Region, spec: &Spec, header: usize) -> Result<Local> {
-    let mut spans = Vec::with_capacity(spec.parts.len());
-    let mut end = 0;
-    for &part in &spec.parts {
-        let start = end.max(header);
-        end += part;
-        spans.push(region.span(start, end.saturating_sub(start))?);
-    }
-    Ok(if spans.len() == 1 { spans.remove(0).into() } else { spans.into() })
 }

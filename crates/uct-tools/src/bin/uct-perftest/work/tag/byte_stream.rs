@@ -20,16 +20,12 @@ impl TagBench<'_> {
             }
             lap(laps);
         }
-        match (is_ping_pong || is_alone, leads) {
-            (true, _) => Ok(()),
-            (false, true) => self.await_signal().map(drop),
-            (false, false) => self.signal(0),
-        }
+        self.acknowledge()
     }
 
     #[inline(always)]
     fn move_bytes(&mut self, writes: bool, reads: bool) -> Result<()> {
-        let Self { tagged, side, sources, sinks } = self;
+        let Self { tagged, side, sources, sinks, .. } = self;
         let source = &mut sources[..if writes { side.size } else { 0 }];
         let sink = &mut sinks[..if reads { side.size } else { 0 }];
         let mut stream = tagged.stream(side.ep);
