@@ -83,6 +83,9 @@ pub trait Tx {
     }
 
     /// Sends `header` and then `body` as one message.
+    ///
+    /// Despite its name, which is UCT's, it copies both on every transport, as [`am_bcopy`](Self::am_bcopy) does, and
+    /// has the same limit on the length. A long tagged message or [`put_zcopy`](Self::put_zcopy) can avoid that copy.
     #[doc(alias = "uct_ep_am_zcopy")]
     #[inline]
     fn am_zcopy(
