@@ -87,7 +87,6 @@ pub(crate) fn failures_under_way() -> String {
     let failures = [
         "put_bw -x tcp -D short -s 1M",
         "put_lat -x tcp -D bcopy -s 1M",
-        "put_bw -x tcp -o",
         "am_bw -s 8k -n 1e4 --verify --corrupt 5:3",
         "get --verify --corrupt 5:3",
         "tag_bw -s 1M --verify --corrupt 5:3",
@@ -107,8 +106,8 @@ pub(crate) fn check_recovery(ended: &Ended, batch: &str) {
         (Some(1), cases, cases),
         "{ended:?}"
     );
-    let reasons = ["try -D zcopy", "-o cannot", "byte 3 of"].map(|words| ended.err.matches(words).count());
-    assert_eq!(reasons, [2, 1, 5], "{ended:?}");
+    let reasons = ["try -D zcopy", "byte 3 of"].map(|words| ended.err.matches(words).count());
+    assert_eq!(reasons, [2, 5], "{ended:?}");
 }
 
 #[test]
@@ -129,4 +128,13 @@ fn a_sweep_skips_the_sizes_that_cannot_run() {
         assert_eq!(ended.err.matches("skipped").count(), 2, "{ended:?}");
     }
     assert_eq!(perftest("--local -t fadd --sweep 16..32").code, Some(1));
+}
+
+#[test]
+fn every_flag_of_version_1_still_runs() {
+    let _turn = turn();
+    let file = b"a -t am_bw -x posix -d memory -D zcopy -s 16,48 -n 5 -w 1 -O 2 -W 4 -H 8 -R 99 -E sleep -V
+        b -t am_bw --batch 2 --wait spin --verify --corrupt 999:0 -l --sweep 8..8
+        c -t put_bw -x tcp -A signal -B -e -epeer -I -o -q -X -y -z -m host -T 1 -M single -i 0";
+    assert_eq!(summary(&batches("", &[file])), ["a am_bw 64 5", "b am_bw 8 10", "c put_bw 8 10"]);
 }

@@ -126,6 +126,7 @@ fn a_flag_that_cannot_do_its_work_is_explained() {
         assert_eq!(ended.results().len(), 2);
         assert_eq!(ended.err.matches("is ignored: ").count(), flags.len(), "{ended:?}");
     }
+    assert!(perftest("--local -t put_bw -n 10 -x tcp -o").err.contains("needs its target's progress"));
     assert!(perftest("--local -t am_bw -n 10 -D zcopy").err.contains("is copied"));
 
     let usual = perftest("--local -t tag_lat -n 10 -m host -T 1 -M single -O 1 -E poll -I -e -epeer -V -X");

@@ -106,13 +106,17 @@ impl Client<'_> {
 
     /// The inner error is that of the case. The outer one is that of the report, and ends the run.
     fn run_case(&mut self, case: &Case<'_>, is_quiet: bool) -> Result<Result<()>> {
+        let mut remarks = case.remarks.clone();
         let reported = if case.spec.test.family() == Family::Crowd {
             self.measure_crowd(case).map(|scale| self.bar.suspend(|| self.report.add_scale(case, &scale)))
         } else {
-            self.measure(case).map(|measured| self.bar.suspend(|| self.report.add(case, &measured)))
+            self.measure(case).map(|measured| {
+                remarks.extend(remark_on_target(case, &measured));
+                self.bar.suspend(|| self.report.add(case, &measured))
+            })
         };
         if reported.is_ok() && !is_quiet {
-            let news = case.remarks.iter().filter(|&remark| self.remarks.insert(remark.clone()));
+            let news = remarks.iter().filter(|&remark| self.remarks.insert(remark.clone()));
             news.for_each(|remark| self.bar.suspend(|| note(format_args!("{}: {remark}", case.title()))));
         }
         reported.map_or_else(|why| Ok(Err(why)), |written| written.map(Ok))
@@ -188,4 +192,11 @@ impl Client<'_> {
         *peer = (!matches!(outcome, Err(Aftermath { is_connected: false, .. }))).then_some(reached);
         outcome.map_err(|aftermath| aftermath.cause)
     }
+}
+
+/// Whether `-o` can hold shows only once the endpoint has its transport.
+fn remark_on_target(case: &Case<'_>, measured: &Measurement) -> Option<String> {
+    let (carrier, feature) = (measured.shape.carrier.as_ref()?, case.spec.test.one_sided_feature()?);
+    (case.one_sided && !carrier.features.contains(feature))
+        .then(|| format!("-o is ignored: on {}, this test needs its target's progress", carrier.transport))
 }

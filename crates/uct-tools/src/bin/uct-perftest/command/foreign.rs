@@ -25,7 +25,7 @@ pub(super) struct Foreign {
     daemon_remote: Option<String>,
     #[arg(short = 'M', hide = true, value_parser = ["single", "serialized", "multi"])]
     thread_mode: Option<String>,
-    #[arg(short = 'A', hide = true, value_parser = ["thread", "thread_spinlock", "thread_mutex", "signal"])]
+    #[arg(short = 'A', hide = true)]
     async_mode: Option<String>,
     #[arg(short = 'e', hide = true, value_parser = ERROR_MODES)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "peer")]

@@ -141,9 +141,12 @@ pub(crate) struct TestOptions {
     /// In the tag and ucp tests, use memory that is registered beforehand
     #[arg(short = 'z')]
     registered: bool,
-    /// Insist that a put, get or atomic needs no progress by its target
+    /// Leave the target of a put, get or atomic idle, and say so if the transport needs its progress
     #[arg(short = 'o')]
     one_sided: bool,
+    /// End each row of the table with the transport, device and layout
+    #[arg(short = 'X')]
+    shows_carrier: bool,
     /// Print no notes on skipped tests or on flags without effect
     #[arg(short)]
     quiet: bool,
@@ -186,9 +189,6 @@ pub(crate) struct OutputOptions {
     /// Separate thousands in tables
     #[arg(short = 'N')]
     pub(crate) thousands: bool,
-    /// End each row of the table with the transport, device and layout
-    #[arg(short = 'X')]
-    pub(crate) extra: bool,
     /// Print one JSON object per result
     #[arg(long)]
     pub(crate) json: bool,

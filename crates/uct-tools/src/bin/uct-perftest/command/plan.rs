@@ -46,6 +46,8 @@ pub(crate) struct Case<'a> {
     pub(crate) schedule: Schedule,
     pub(crate) loopback: bool,
     pub(crate) is_sweep: bool,
+    pub(crate) one_sided: bool,
+    pub(crate) shows_carrier: bool,
     pub(crate) remarks: Vec<String>,
 }
 
@@ -86,7 +88,7 @@ impl Job {
         let (size, mut remarks) = (parts.iter().sum(), Remarks::default());
         let spec = Spec { idle_peers: self.idle_peers, ..options.spec(test, parts, &mut remarks)? };
         let time = if step.is_some() { self.time / 5 } else { self.time };
-        let TestOptions { iterations, warm_up, rank, loopback, .. } = *options;
+        let TestOptions { iterations, warm_up, rank, loopback, one_sided, shows_carrier, .. } = *options;
         Ok(Case {
             names: &self.names,
             test,
@@ -95,6 +97,8 @@ impl Job {
             schedule: Schedule { iterations, warm_up, time, rank },
             loopback,
             is_sweep: step.is_some(),
+            one_sided,
+            shows_carrier,
             remarks: remarks.0,
         })
     }
@@ -178,6 +182,7 @@ impl TestOptions {
             copies_payload: self.copies_payload || outer.copies_payload,
             registered: self.registered || outer.registered,
             one_sided: self.one_sided || outer.one_sided,
+            shows_carrier: self.shows_carrier || outer.shows_carrier,
             quiet: self.quiet || outer.quiet,
             loopback: self.loopback || outer.loopback,
             wait: self.wait.or(outer.wait),

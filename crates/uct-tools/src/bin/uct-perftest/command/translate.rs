@@ -76,7 +76,9 @@ impl TestOptions {
         let outstanding = self.outstanding.filter(|&most| most > 0).map(|most| most as usize);
         let has_window = !(test.uses_byte_stream() || (family == Family::Tag && test.is_ping_pong()));
         let outstanding = outstanding.filter(|&most| has_window || most > 1);
-        // A test of any other family copies the payload, or has none.
+        let has_target = test.one_sided_feature().is_some();
+        remarks.keep("-o", self.one_sided, has_target, "it is for puts, gets and atomics");
+        // `am_lat` and `am_bw` copy the payload in any case.
         remarks.keep("-y", self.copies_payload, family == Family::Message, "it is for active messages");
         Spec {
             test,
@@ -112,12 +114,6 @@ impl TestOptions {
                 self.receive == Some(Receive::RecvData),
                 test.uses_byte_stream(),
                 "it is for the stream tests",
-            ),
-            one_sided: remarks.keep(
-                "-o",
-                self.one_sided,
-                matches!(family, Family::Rma | Family::Atomic),
-                "it is for puts, gets and atomics",
             ),
             skips_payload: false,
             verify: self.verify,

@@ -50,7 +50,7 @@ impl<'a> Report<'a> {
             classic::table(&row, options)
         };
         let is_table = !options.output.json && !options.output.csv;
-        self.print(heading, &if options.output.extra && is_table { line + &row.extra() } else { line })
+        self.print(heading, &if case.shows_carrier && is_table { line + &row.extra() } else { line })
     }
 
     /// Whether the row of `case` has a column for a percentile even without `-R`.

@@ -93,9 +93,6 @@ pub(crate) struct Spec {
     /// The receiver only counts active messages.
     #[serde(default)]
     pub(crate) skips_payload: bool,
-    /// The test must do without its target's `progress`.
-    #[serde(default)]
-    pub(crate) one_sided: bool,
     /// Each side has it from its own command line, so that no client can make a server start processes.
     #[serde(skip)]
     pub(crate) idle_peers: usize,

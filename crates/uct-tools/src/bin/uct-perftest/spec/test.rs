@@ -4,6 +4,7 @@ use std::fmt;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+use uct::Features;
 
 use super::write_name;
 
@@ -106,6 +107,15 @@ impl Test {
                 | Self::TagSyncBw
                 | Self::StreamBw
         )
+    }
+
+    /// What a transport needs to run it without its target's `progress`, if it has a target.
+    pub(crate) fn one_sided_feature(self) -> Option<Features> {
+        match self.family() {
+            Family::Rma => Some(Features::ONE_SIDED_RMA),
+            Family::Atomic => Some(Features::ONE_SIDED_ATOMICS),
+            _ => None,
+        }
     }
 
     /// Whether it waits for memory to change, which wakes no sleeper.

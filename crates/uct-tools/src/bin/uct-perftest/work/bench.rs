@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use uct::ucs::alloc::Allocation;
-use uct::{Features, Region, Rkey, Tx};
+use uct::{Region, Rkey, Tx};
 
 use super::Role;
 use super::entries::Entries;
@@ -104,11 +104,7 @@ impl<'a> Bench<'a> {
     /// Whether operations reach this side's region without its `progress`.
     pub(super) fn is_one_sided(&self) -> bool {
         let features = self.link.iface.attributes_of(self.link.ep).features;
-        match self.spec.test.family() {
-            Family::Rma => features.contains(Features::ONE_SIDED_RMA),
-            Family::Atomic => features.contains(Features::ONE_SIDED_ATOMICS),
-            _ => false,
-        }
+        self.spec.test.one_sided_feature().is_some_and(|feature| features.contains(feature))
     }
 
     /// Whether this side has nothing to do until the end of a pass.

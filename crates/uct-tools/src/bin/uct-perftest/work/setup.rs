@@ -1,16 +1,16 @@
 //! From an open iface to a test that is ready to run.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use uct::ucs::alloc::{Allocation, Method, Request};
 use uct::{AnyIface, Region, Rights, Rkey, Tx};
 
+use super::Role;
 use super::bench::{Bench, Regions};
 use super::entries::Entries;
 use super::inbox::Inbox;
 use super::link::{Idle, Link};
 use super::mode::General;
 use super::pattern::Pattern;
-use super::{Role, Unfit};
 use crate::partner::{Meeting, Partner, meet};
 use crate::spec::{Family, Layout, MAX_IOV_PARTS, Spec, Test, Wait};
 
@@ -104,13 +104,6 @@ pub(super) fn connect<'a>(
         Regions { own, remote, local, spread, entries },
     );
     bench.meet()?;
-    // The leader decides, once the endpoint has its transport.
-    if spec.one_sided && role.leads && !bench.is_one_sided() {
-        let transport = bench.link.iface.attributes_of(ep).transport;
-        return Err(
-            Unfit(anyhow!("-o cannot hold: on {transport}, this test needs its target's progress")).into()
-        );
-    }
     Ok(bench)
 }
 
