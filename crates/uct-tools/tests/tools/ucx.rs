@@ -119,6 +119,7 @@ fn a_flag_that_cannot_do_its_work_is_explained() {
             "am_lat",
             &["-A signal", "-B", "-enone", "-M multi", "-C", "-U", "-z", "-r recv_data", "-D iov", "-o"][..],
         ),
+        ("ucp_put_bw", &["-D iov,iov"]),
         ("tag_lat", &["-y", "-i 64", "-H 4", "-W 4", "-O 4", "-D zcopy"]),
     ];
     for (test, flags) in unused {

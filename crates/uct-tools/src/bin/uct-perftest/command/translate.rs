@@ -42,7 +42,7 @@ impl TestOptions {
             add_header(&mut spec)?;
         }
         if name.is_ucp() && spec.test.family() != Family::Tag {
-            choose_layout(&mut spec);
+            choose_layout(&mut spec, remarks);
         }
         drop_unused(&mut spec, remarks);
         spec.check()?;
@@ -165,8 +165,11 @@ fn add_header(spec: &mut Spec) -> Result<()> {
 }
 
 /// Turns the datatype and `-z` into the call that takes such memory.
-fn choose_layout(spec: &mut Spec) {
-    let is_list = std::mem::take(&mut spec.datatypes)[0] == Datatype::Iov;
+fn choose_layout(spec: &mut Spec, remarks: &mut Remarks) {
+    let [is_list, sink_is_list] = std::mem::take(&mut spec.datatypes).map(|it| it == Datatype::Iov);
+    if sink_is_list {
+        remarks.ignore("the receiver's iov", "an active message or a remote region is in one piece");
+    }
     if !is_list {
         (spec.parts, spec.stride) = (vec![spec.size()], 0);
     }
