@@ -26,7 +26,7 @@ pub struct Endpoint<I: Iface = AnyIface> {
     pub(super) notifiers: Arc<Notifiers>,
 }
 
-#[expect(clippy::missing_errors_doc, reason = "the errors stand once, above")]
+#[allow(clippy::missing_errors_doc, reason = "the errors stand once, above")]
 impl<I: Iface> Endpoint<I> {
     /// The endpoint's id, which tells whether two handles share one.
     pub fn ep(&self) -> Ep {

@@ -7,7 +7,7 @@ use super::request::offer;
 use crate::tag::Tagged;
 use crate::{Atomic, Error, Iface, IfaceExt, Local, Refused, Request, Result, Rkey, Tx};
 
-#[expect(clippy::missing_errors_doc, reason = "the errors stand once, on the type")]
+#[allow(clippy::missing_errors_doc, reason = "the errors stand once, on the type")]
 impl<I: Iface> Endpoint<I> {
     /// Opens the peer's region whose [`key`](crate::Region::key) this is.
     pub async fn import(&self, key: &[u8]) -> Result<Rkey> {

@@ -40,7 +40,7 @@ type Post<I> = fn(&mut Tagged<I>, Ep, u64, Local) -> Result<Request<Local>, Refu
 /// [`Error::StaleEp`]. All give an error once the runtime that drove it has shut down.
 pub struct AsyncTagged<I: Iface = AnyIface>(pub(crate) AsyncIface<I>);
 
-#[expect(clippy::missing_errors_doc, reason = "the errors stand once, above")]
+#[allow(clippy::missing_errors_doc, reason = "the errors stand once, above")]
 impl<I: Iface> AsyncTagged<I> {
     /// The same iface, for active messages, remote memory and listeners.
     pub fn iface(&self) -> &AsyncIface<I> {
