@@ -9,13 +9,16 @@ use super::note;
 const RENAMED: &[(&str, &str)] = &[
     ("ALLOC_PRIO", "ALLOC_METHODS"),
     ("ATOMIC_MODE", "IB_DEVICE_ATOMICS"),
+    ("IB_MAX_NUM_EPS", "MAX_ENDPOINTS"),
     ("IB_PATH_MTU", "IB_MTU"),
     ("IB_RX_MAX_BUFS", "RC_MAX_RECEIVE_BUFFERS"),
     ("IB_RX_QUEUE_LEN", "RC_RECEIVE_BUFFERS"),
     ("IB_SL", "IB_SERVICE_LEVEL"),
     ("IB_TX_MAX_BUFS", "RC_SEND_BUFFERS"),
     ("KEEPALIVE_INTERVAL", "KEEPALIVE_TIMEOUT"),
+    ("MAX_EAGER_LANES", "MAX_RAILS"),
     ("MAX_EAGER_RAILS", "MAX_RAILS"),
+    ("MAX_RMA_LANES", "MAX_RAILS"),
     ("MAX_RMA_RAILS", "MAX_RAILS"),
     ("MAX_RNDV_LANES", "MAX_RAILS"),
     ("MAX_RNDV_RAILS", "MAX_RAILS"),
@@ -23,14 +26,17 @@ const RENAMED: &[(&str, &str)] = &[
     ("MM_FIFO_SIZE", "RING_MAX"),
     ("NT_BUFFER_TRANSFER_MIN", "STREAM_FROM"),
     ("POSIX_FIFO_SIZE", "RING_MAX"),
+    ("POSIX_MAX_NUM_EPS", "MAX_ENDPOINTS"),
     ("RCACHE_ENABLE", "RCACHE_LEAVE_PINNED"),
     ("RCACHE_MAX_REGIONS", "RCACHE_MAX_ENTRIES"),
     ("RCACHE_MAX_SIZE", "RCACHE_MAX_BYTES"),
     ("RNDV_THRESH", "TAG_EAGER_MAX"),
     ("SYSV_FIFO_SIZE", "RING_MAX"),
+    ("SYSV_MAX_NUM_EPS", "MAX_ENDPOINTS"),
     ("TCP_KEEPCNT", "KEEPALIVE_TIMEOUT"),
     ("TCP_KEEPIDLE", "KEEPALIVE_TIMEOUT"),
     ("TCP_KEEPINTVL", "KEEPALIVE_TIMEOUT"),
+    ("TCP_MAX_NUM_EPS", "MAX_ENDPOINTS"),
     ("TCP_USER_TIMEOUT", "KEEPALIVE_TIMEOUT"),
 ];
 
@@ -65,6 +71,8 @@ mod tests {
         for (theirs, ours) in RENAMED {
             assert_eq!(counterpart(&format!("UCX_{theirs}")), Some(format!("UCT_{ours}")));
         }
+        assert_eq!(counterpart("UCX_MAX_RMA_LANES").as_deref(), Some("UCT_MAX_RAILS"));
+        assert_eq!(counterpart("UCX_RC_MAX_NUM_EPS").as_deref(), Some("UCT_MAX_ENDPOINTS"));
         assert_eq!(counterpart("UCX_RC_MLX5_SL").as_deref(), Some("UCT_IB_SERVICE_LEVEL"));
         assert_eq!(counterpart("UCX_RC_VERBS_PKEY").as_deref(), Some("UCT_IB_PKEY"));
         assert_eq!([counterpart("UCX_LOG_LEVEL"), counterpart("UCT_TLS")], [None, None]);

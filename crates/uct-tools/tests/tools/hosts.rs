@@ -66,6 +66,22 @@ fn one_open_port_is_enough() {
 }
 
 #[test]
+fn the_thread_safe_iface_needs_the_ports_of_the_range() {
+    let _turn = turn();
+    let Ok(hosts) = Host::pair().inspect_err(|why| skip(why)) else { return };
+    let words = format!("{} -t tag_lat -M multi", IPS[0]);
+    assert_eq!(measure(&hosts, &[], &words)["transport"], "tcp");
+
+    open_only_the_default_port(&hosts[0]);
+    hosts[1].filter_calls("drop");
+    let impatient = |words: &str| Running::start(command(words).env("UCT_CONNECT_TIMEOUT", "1s"));
+    let server = hosts[0].run(|| impatient(""));
+    let ended = hosts[1].run(|| impatient(&words)).end();
+    assert!(ended.code == Some(1) && ended.err.contains("UCT_TCP_PORT_RANGE"), "{ended:?}");
+    assert_eq!(server.end().code, Some(1));
+}
+
+#[test]
 fn a_server_answers_over_the_network_that_it_was_called_on() {
     let _turn = turn();
     let Ok(hosts) = Host::pair_with_two_links().inspect_err(|why| skip(why)) else { return };

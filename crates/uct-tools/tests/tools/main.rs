@@ -15,5 +15,6 @@ mod netns;
 mod output;
 mod processes;
 mod server;
+mod thread_safe;
 mod ucx;
 mod verify;

@@ -37,7 +37,7 @@ pub(crate) fn signal(pid: u32, signal: Signal) {
 }
 
 /// Starts a long test, and returns it with its peer once that is under way.
-fn start(words: &str) -> (Running, u32) {
+pub(crate) fn start(words: &str) -> (Running, u32) {
     let running = Running::start(&mut command(&format!("--local {ENDLESS} {words}")));
     let peer = eventually("the peer", || children(running.child.id()).pop());
     let rings =

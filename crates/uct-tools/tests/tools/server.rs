@@ -18,7 +18,7 @@ use crate::harness::{PERFTEST, Running, command, eventually, perftest, run, skip
 
 const GREETING: &[u8] = b"uct-perftest\x04";
 
-fn server(flags: &str) -> (Running, u16) {
+pub(crate) fn server(flags: &str) -> (Running, u16) {
     server_from(&mut command(&format!("--bind 127.0.0.1 -p 0 {flags}")))
 }
 
@@ -79,9 +79,11 @@ fn the_server_learns_everything_from_its_client_and_then_ends() {
 fn a_script_may_give_both_sides_the_same_flags() {
     let _turn = turn();
     let flags = "-t am_lat -x posix -d memory -D bcopy -s 64 -n 100 -w 10 -O 1 -W 8 -H 8 -R 50 -m host -E sleep -f -N";
-    let (server, port) = server(flags);
-    perftest(&format!("{flags} -p {port} 127.0.0.1")).succeeded();
-    server.end().succeeded();
+    for flags in [flags, "-t am_lat -n 10 -x mm -d sysv"] {
+        let (server, port) = server(flags);
+        perftest(&format!("{flags} -p {port} 127.0.0.1")).succeeded();
+        server.end().succeeded();
+    }
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Ended, command, perftest, run, turn, write};
+use crate::harness::{Ended, command, cpus, perftest, run, turn, write};
 
 /// Runs each of `cases` as a line of one batch file.
-fn batch(flags: &str, cases: &[impl AsRef<str>]) -> Ended {
+pub(crate) fn batch(flags: &str, cases: &[impl AsRef<str>]) -> Ended {
     let folder = TempDir::new().unwrap();
     let lines =
         cases.iter().map(|case| format!("{} -t {}\n", case.as_ref().replace(' ', "_"), case.as_ref()));
@@ -60,6 +60,22 @@ fn every_way_to_transfer_delivers_every_byte() {
 }
 
 #[test]
+fn a_process_talks_to_itself_over_a_transport_that_gives_it_two_endpoints() {
+    let _turn = turn();
+    let cases = [
+        "tag_lat",
+        "tag_sync_bw -s 100k -U",
+        "tag_bw -z",
+        "stream_bw -s 3M",
+        "stream_lat -D iov",
+        "ucp_am_bw -s 9k",
+    ];
+    for transport in ["posix", "tcp -d lo"] {
+        assert_eq!(batch(&format!("-l -n 2 --verify -x {transport}"), &cases).results().len(), cases.len());
+    }
+}
+
+#[test]
 fn a_ucp_test_is_reported_under_its_own_name_and_size() {
     let _turn = turn();
     let cases = [
@@ -91,6 +107,14 @@ fn the_rates_of_threads_add_up() {
 }
 
 #[test]
+fn a_side_may_set_up_its_next_thread_before_the_other_is_ready() {
+    let _turn = turn();
+    // Sides that share a CPU yield to each other in the middle of the set-up.
+    let flags = format!("--local -n 1 -c {}", cpus()[0]);
+    assert_eq!(batch(&flags, &["put_lat -T 4"; 5]).results().len(), 5);
+}
+
+#[test]
 fn transports_and_devices_go_by_their_names_in_ucx() {
     let _turn = turn();
     let names = ["mm -d posix", "mm -d sysv", "shm", "self -d memory0", "posix -d memory"];
@@ -115,11 +139,9 @@ fn a_flag_that_cannot_do_its_work_is_explained() {
         perftest(&format!("--local -t am_lat {flag}")).failed_with(&format!("{flag} has no meaning here"));
     }
     let unused = [
-        (
-            "am_lat",
-            &["-A signal", "-B", "-enone", "-M multi", "-C", "-U", "-z", "-r recv_data", "-D iov", "-o"][..],
-        ),
+        ("am_lat", &["-A signal", "-B", "-enone", "-C", "-U", "-z", "-r recv_data", "-D iov", "-o"][..]),
         ("ucp_put_bw", &["-D iov,iov"]),
+        ("ucp_put_lat", &["-E sleep"]),
         ("tag_lat", &["-y", "-i 64", "-H 4", "-W 4", "-O 4", "-D zcopy"]),
     ];
     for (test, flags) in unused {

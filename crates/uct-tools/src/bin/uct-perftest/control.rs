@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use serde::{Deserialize, Serialize};
@@ -129,9 +129,15 @@ impl Control {
         self.read(&mut body, deadline).map(|()| body)
     }
 
-    /// Whether the other side has spoken or hung up. During a test, either means that it has given up.
-    pub(crate) fn is_readable(&self) -> bool {
-        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    /// Whether the other side has given up the test. Its offer for the next thread may come early, and is no such sign.
+    pub(crate) fn has_given_up(&self) -> bool {
+        const OFFER: &[u8] = br#"{"offer""#;
+        let mut start = [0; 4 + OFFER.len()];
+        match recv(&self.0, &mut start[..], RecvFlags::PEEK | RecvFlags::DONTWAIT) {
+            Ok((len @ 1.., _)) => !OFFER.starts_with(&start[len.min(4)..len]),
+            Err(Errno::INTR | Errno::AGAIN) => false,
+            _ => true,
+        }
     }
 
     /// Tells the other side of a failure here that ends the connection, and learns the cause of one there.
@@ -244,6 +250,20 @@ mod tests {
             theirs.read_to_end(&mut echo).unwrap();
             assert_eq!(echo, PERFTEST.get(name), "{name}");
         }
+    }
+
+    #[test]
+    fn an_early_offer_is_not_taken_for_giving_up() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let (ours, theirs) = (Control::new(ours), Control::new(theirs));
+        assert!(!ours.has_given_up());
+        for (name, gives_up) in [("offer", false), ("abandoned", true), ("failed", true)] {
+            theirs.write(&PERFTEST.get(name)).unwrap();
+            assert_eq!(ours.has_given_up(), gives_up, "{name}");
+            assert_eq!(ours.receive(Some(PATIENCE)).is_err(), gives_up);
+        }
+        drop(theirs);
+        assert!(ours.has_given_up());
     }
 
     #[test]

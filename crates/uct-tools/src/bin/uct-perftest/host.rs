@@ -28,6 +28,14 @@ pub(crate) fn pin_to_first(cpus: &[usize]) -> Result<()> {
     cpus.first().map_or(Ok(()), |&cpu| pin(&[cpu]))
 }
 
+/// Runs `work` on `cpu` if there is one, so that the threads which it starts stay there.
+pub(crate) fn while_pinned<T>(cpu: Option<usize>, work: impl FnOnce() -> T) -> Result<T> {
+    let before = allowed_cpus()?;
+    pin_to_first(cpu.as_slice())?;
+    let outcome = work();
+    pin(&before).map(|()| outcome)
+}
+
 /// Deals `cpus` to the client and its peer in turn. They share a single one.
 pub(crate) fn deal(cpus: &[usize]) -> [Vec<usize>; 2] {
     [0, usize::from(cpus.len() > 1)].map(|first| cpus.iter().copied().skip(first).step_by(2).collect())

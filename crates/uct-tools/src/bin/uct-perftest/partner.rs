@@ -29,6 +29,8 @@ pub(crate) enum Way {
 /// What a side has once it has met the other.
 pub(crate) struct Meeting {
     pub(crate) ep: Ep,
+    /// That of the other side's iface.
+    pub(crate) address: Vec<u8>,
     /// That of the other side's region.
     pub(crate) key: Option<Vec<u8>>,
     pub(crate) shares_cpu: bool,
@@ -42,7 +44,8 @@ pub(crate) fn meet(
 ) -> Result<Meeting> {
     let ours = Offer { address: iface.address().to_vec(), key, only_cpu: host::only_cpu() };
     let Some(Partner { control, way }) = partner else {
-        return Ok(Meeting { ep: iface.connect(&ours.address)?, key: ours.key, shares_cpu: false });
+        let ep = iface.connect(&ours.address)?;
+        return Ok(Meeting { ep, address: ours.address, key: ours.key, shares_cpu: false });
     };
     control.send(&Message::Offer(ours.clone()))?;
     let Message::Offer(theirs) = control.receive(Some(PATIENCE))? else { bail!(out_of_turn()) };
@@ -54,6 +57,7 @@ pub(crate) fn meet(
     };
     Ok(Meeting {
         ep,
+        address: theirs.address,
         key: theirs.key,
         shares_cpu: ours.only_cpu.is_some() && ours.only_cpu == theirs.only_cpu,
     })

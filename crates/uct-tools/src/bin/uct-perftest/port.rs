@@ -153,7 +153,7 @@ fn drive<I: Iface, S: AsFd, T>(
         if let Some(value) = step(source, iface)? {
             return Ok(value);
         }
-        ensure!(!control.is_some_and(Control::is_readable), PeerGone::HungUp);
+        ensure!(!control.is_some_and(Control::has_given_up), PeerGone::HungUp);
         // The client speaks first, and only once both ends are up, so no message is missed.
         if iface.progress(|_, _| {}) == 0 && iface.arm() {
             let fds = [source.as_fd(), iface.as_fd()].into_iter().chain(control.map(AsFd::as_fd));

@@ -8,7 +8,7 @@ use uct::Settings;
 use uct::settings::{Entry, TCP_PORT_RANGE};
 use uct::ucs::settings::Size;
 
-use crate::command::Options;
+use crate::command::{Options, is_only_device};
 use crate::control::{Aftermath, Control, Message, out_of_turn};
 use crate::partner::{Partner, Way};
 use crate::spec::{Family, Spec};
@@ -104,7 +104,7 @@ impl Server {
 
     fn follow(&self, mut spec: Spec, partner: Partner<'_>) -> Result<()> {
         self.admit(&spec)?;
-        spec.device = self.device.clone().or(spec.device);
+        spec.device = self.device.clone().or(spec.device).filter(|it| !is_only_device(&spec.transport, it));
         spec.idle_peers = self.idle_peers;
         work::follow(&spec, Site { settings: &self.settings, cpus: &self.cpus }, partner)?;
         partner.control.send(&Message::Finished)

@@ -23,7 +23,8 @@ pub(super) struct Foreign {
     daemon_local: Option<String>,
     #[arg(short = 'G', long, hide = true)]
     daemon_remote: Option<String>,
-    #[arg(short = 'M', hide = true, value_parser = ["single", "serialized", "multi"])]
+    /// With multi, measure the thread-safe iface of uct::threads [default: single]
+    #[arg(short = 'M', value_name = "MODE", value_parser = ["single", "serialized", "multi"])]
     thread_mode: Option<String>,
     #[arg(short = 'A', hide = true)]
     async_mode: Option<String>,
@@ -92,17 +93,20 @@ impl Foreign {
         for_gpus.into_iter().try_for_each(|(letter, value)| refuse(letter, value.as_deref(), NO_GPU))
     }
 
+    pub(super) fn is_multi(&self) -> bool {
+        self.thread_mode.as_deref() == Some("multi")
+    }
+
     /// The flags that were given and change nothing, each with the reason.
     pub(super) fn without_effect(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let flags = [
-            (self.async_mode.is_some(), "-A", "no thread or signal progresses an iface in these tests"),
+            (
+                self.async_mode.is_some(),
+                "-A",
+                "no signal progresses an iface, and a thread does only with -M multi",
+            ),
             (self.nonblocking, "-B", "all memory is touched and registered before the clock starts"),
             (self.error_mode.as_deref() == Some("none"), "-enone", "a peer's failure is always handled"),
-            (
-                self.thread_mode.as_deref() == Some("multi"),
-                "-M multi",
-                "each thread has an iface of its own, and an iface has no lock to switch on",
-            ),
         ];
         flags.into_iter().filter_map(|(is_given, flag, why)| is_given.then_some((flag, why)))
     }

@@ -15,6 +15,7 @@ use clap::{ArgAction, Args, Parser, ValueEnum};
 use uct::ucs::settings::Size;
 
 use foreign::Foreign;
+pub(crate) use names::is_only_device;
 use names::{Data, TestName, TransportName};
 pub(crate) use plan::{Case, Job, jobs};
 use values::{Cpus, List, Parts};
@@ -97,8 +98,8 @@ pub(crate) struct TestOptions {
     #[arg(short, value_parser = values::parts, allow_negative_numbers = true)]
     size: Option<Parts>,
     /// The distance from the start of one scatter-gather entry to that of the next [default: back to back]
-    #[arg(short = 'i', value_name = "SIZE")]
-    stride: Option<Size>,
+    #[arg(short = 'i', value_name = "SIZE", value_parser = values::size, allow_negative_numbers = true)]
+    stride: Option<usize>,
     /// Run each size in a range such as 8..64M, doubling
     #[arg(long, value_name = "FROM..TO", value_parser = values::sweep, conflicts_with = "size")]
     sweep: Option<List>,
@@ -118,8 +119,8 @@ pub(crate) struct TestOptions {
     #[arg(long, value_name = "COUNT", value_parser = values::positive)]
     batch: Option<u64>,
     /// The header of a zcopy or shortiov message, included in its size [default: 8]; in ucp_am_*, added to it [default: 0]
-    #[arg(short = 'H', value_name = "SIZE")]
-    header: Option<Size>,
+    #[arg(short = 'H', value_name = "SIZE", value_parser = values::size, allow_negative_numbers = true)]
+    header: Option<usize>,
     /// Also find this percentile, in a separate pass that times each operation
     #[arg(short = 'R', value_parser = values::rank, allow_negative_numbers = true)]
     rank: Option<f64>,

@@ -127,10 +127,13 @@ impl TransportName {
             (Self::SharedMemory, Some("xpmem")) => "xpmem",
             (Self::SharedMemory, _) => "posix",
         };
-        // UCX numbers the devices of `self`, and used to name a device in memory after its transport.
-        let is_only_device = |device: &str| device == transport || (transport, device) == ("self", "memory0");
-        (transport, device.filter(|device| !is_only_device(device)))
+        (transport, device.filter(|device| !is_only_device(transport, device)))
     }
+}
+
+/// UCX numbers the devices of `self`, and used to name a device in memory after its transport.
+pub(crate) fn is_only_device(transport: &str, device: &str) -> bool {
+    device == transport || (transport, device) == ("self", "memory0")
 }
 
 /// What `-D` names.

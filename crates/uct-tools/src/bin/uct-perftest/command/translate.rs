@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::names::{Data, TestName, TransportName};
 use super::{Receive, TestOptions};
 use crate::spec::{Datatype, Family, Layout, MAX_IOV_PARTS, MAX_PARTS, Spec, Test, Wait};
+use crate::work::needs_no_peer;
 
 /// Every transport takes an active message of this size. A longer one of `ucp_am_*` goes as a tagged message.
 const LONGEST_ACTIVE: usize = 8 << 10;
@@ -45,6 +46,9 @@ impl TestOptions {
             choose_layout(&mut spec, remarks);
         }
         drop_unused(&mut spec, remarks);
+        if self.foreign.is_multi() {
+            self.make_thread_safe(&mut spec, remarks);
+        }
         spec.check()?;
         if spec.test.family() == Family::Message
             && spec.layout.map_or(spec.parts.len() > MAX_IOV_PARTS, |layout| layout == Layout::Zcopy)
@@ -80,6 +84,12 @@ impl TestOptions {
         remarks.keep("-o", self.one_sided, has_target, "it is for puts, gets and atomics");
         // `am_lat` and `am_bw` copy the payload in any case.
         remarks.keep("-y", self.copies_payload, family == Family::Message, "it is for active messages");
+        let sleeps = remarks.keep(
+            "-E sleep",
+            self.wait == Some(Wait::Sleep),
+            !test.watches_memory(),
+            "this test waits for memory to change, which wakes no sleeper",
+        );
         Spec {
             test,
             transport: transport.to_owned(),
@@ -93,14 +103,14 @@ impl TestOptions {
             ),
             parts,
             stride: 0,
-            header: self.header.map(|header| header.0),
+            header: self.header,
             window: self.window,
             batch: self.batch,
             outstanding: remarks
                 .keep("-O", outstanding, has_window, "this test has one operation under way")
                 .unwrap_or(usual),
             threads: self.threads.unwrap_or(1),
-            wait: self.wait.unwrap_or(Wait::Spin),
+            wait: if sleeps { Wait::Sleep } else { Wait::Spin },
             wildcard: remarks.keep("-C", self.wildcard, has_tags, "it is for the tag tests"),
             unexpected: remarks.keep("-U", self.unexpected, has_tags, "it is for the tag tests"),
             registered: remarks.keep(
@@ -116,11 +126,24 @@ impl TestOptions {
                 "it is for the stream tests",
             ),
             skips_payload: false,
+            thread_safe: false,
             verify: self.verify,
             fresh: self.fresh,
             corrupt: self.corrupt,
             idle_peers: 0,
         }
+    }
+
+    fn make_thread_safe(&self, spec: &mut Spec, remarks: &mut Remarks) {
+        let is_alone = self.loopback || needs_no_peer(spec.test, &spec.transport);
+        let alone = is_alone.then_some("in one process, a blocking call would wait for itself");
+        if let Some(why) = spec.obstacle_to_thread_safety().or(alone) {
+            return remarks.ignore("-M multi", why);
+        }
+        if self.outstanding > Some(1) && !spec.test.uses_byte_stream() && spec.outstanding > 1 {
+            remarks.ignore("-O", "with -M multi, each call waits for its operation");
+        }
+        (spec.thread_safe, spec.outstanding) = (true, 1);
     }
 
     /// Keeps the list of sizes for the calls that take one. To the others it is one size, the sum.
@@ -132,7 +155,7 @@ impl TestOptions {
             Family::Service | Family::Crowd => true,
             _ => spec.has_lists(),
         };
-        let stride = self.stride.map_or(0, |stride| stride.0);
+        let stride = self.stride.unwrap_or(0);
         let is_meant = stride > 0 || spec.has_lists() || spec.layout == Some(Layout::Shortiov);
         if let Some(doubt) = self.size.as_ref().and_then(|size| size.doubt.as_ref()).filter(|_| !is_meant) {
             bail!("{doubt}");

@@ -21,8 +21,14 @@ pub(super) struct Parts {
     pub(super) doubt: Option<String>,
 }
 
+/// The parsers of settings advise `inf` for a negative number, which no option here takes.
+fn unsigned(text: &str) -> Result<&str> {
+    ensure!(!text.trim_start().starts_with('-'), "it cannot be negative");
+    Ok(text)
+}
+
 pub(super) fn count(text: &str) -> Result<u64> {
-    let count = text.parse::<Count>()?.0 as u64;
+    let count = unsigned(text)?.parse::<Count>()?.0 as u64;
     ensure!(count <= MAX_ITERATIONS, "the limit is {MAX_ITERATIONS:e}");
     Ok(count)
 }
@@ -32,7 +38,7 @@ pub(super) fn positive(text: &str) -> Result<u64> {
 }
 
 pub(super) fn ranks(text: &str) -> Result<usize> {
-    let Count(ranks) = text.parse()?;
+    let Count(ranks) = unsigned(text)?.parse()?;
     ensure!(ranks <= MAX_RANKS, "the limit is {MAX_RANKS}");
     Ok(ranks)
 }
@@ -42,8 +48,8 @@ pub(super) fn threads(text: &str) -> Result<usize> {
     Ok(positive(text)? as usize)
 }
 
-fn size(text: &str) -> Result<usize> {
-    let Size(size) = text.parse()?;
+pub(super) fn size(text: &str) -> Result<usize> {
+    let Size(size) = unsigned(text)?.parse()?;
     ensure!(size <= MAX_SIZE, "the limit is {}", Size(MAX_SIZE));
     Ok(size)
 }

@@ -132,6 +132,9 @@ impl Row<'_> {
         if self.case.spec.fresh {
             object["fresh"] = true.into();
         }
+        if self.case.spec.thread_safe {
+            object["thread_safe"] = true.into();
+        }
         if self.case.spec.threads > 1 {
             object["threads"] = self.case.spec.threads.into();
         }

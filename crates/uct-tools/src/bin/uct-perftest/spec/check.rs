@@ -71,7 +71,32 @@ impl Spec {
                 "{test} takes no -H, -W or -O"
             );
         }
+        if let Some(why) = self.obstacle_to_thread_safety().filter(|_| self.thread_safe) {
+            anyhow::bail!("-M multi cannot work: {why}");
+        }
         self.check_layout()
+    }
+
+    /// Why the calls of `uct::threads` cannot do this work, if they cannot.
+    pub(crate) fn obstacle_to_thread_safety(&self) -> Option<&'static str> {
+        Some(match self.test {
+            Test::TagSyncLat | Test::TagSyncBw => "the thread-safe iface has no synchronous send",
+            Test::PutLat | Test::AddLat => {
+                "the thread-safe iface has no call that waits for memory to change"
+            }
+            Test::AddMr => "the thread-safe iface has only atomics that fetch",
+            test if matches!(test.family(), Family::Service | Family::Crowd) => {
+                "it is for tests between two sides"
+            }
+            _ if self.layout.is_some() || self.has_lists() || self.parts.len() > 1 || self.registered => {
+                "the thread-safe iface takes one plain slice, so no layout, list of entries or registered memory"
+            }
+            _ if self.unexpected => "the thread-safe iface has no probe",
+            _ if self.receives_pieces || self.window.is_some() || self.batch.is_some() => {
+                "-r recv_data, -W and --batch are measured only on the plain iface"
+            }
+            _ => return None,
+        })
     }
 
     fn check_layout(&self) -> Result<()> {

@@ -93,6 +93,9 @@ pub(crate) struct Spec {
     /// The receiver only counts active messages.
     #[serde(default)]
     pub(crate) skips_payload: bool,
+    /// The calls are those of `uct::threads`.
+    #[serde(default)]
+    pub(crate) thread_safe: bool,
     /// Each side has it from its own command line, so that no client can make a server start processes.
     #[serde(skip)]
     pub(crate) idle_peers: usize,

@@ -8,7 +8,7 @@ use super::mode::Mode;
 use crate::spec::Test;
 
 /// A word's width. Values travel as `u64`, of which only this many bytes count.
-trait Word: Sized {
+pub(super) trait Word: Sized {
     const MASK: u64;
 
     fn atomic(op: impl FnOnce(fn(u64) -> Self) -> AtomicOp<Self>) -> Atomic;
@@ -92,11 +92,7 @@ impl Bench<'_> {
     #[inline(always)]
     fn fetch<M: Mode, W: Word>(&mut self, rkey: Rkey, test: Test) -> Result<()> {
         let (number, before, operand) = (self.sent, self.remote_word, self.next_operand::<M>());
-        let op = W::atomic(|word| match test {
-            Test::Fadd => AtomicOp::Add(word(operand)),
-            Test::Swap => AtomicOp::Swap(word(operand)),
-            _ => AtomicOp::CompareSwap { expected: word(before), new: word(operand) },
-        });
+        let op = fetching::<W>(test, before, operand);
         self.remote_word = apply(test, before, self.operand::<M>(number));
         match self.link.retry::<M, _>(
             #[inline(always)]
@@ -130,12 +126,22 @@ impl Bench<'_> {
     }
 }
 
+/// The operation of `test` on a word that holds `before`.
 #[inline(always)]
-fn apply(test: Test, word: u64, operand: u64) -> u64 {
+pub(super) fn fetching<W: Word>(test: Test, before: u64, operand: u64) -> Atomic {
+    W::atomic(|word| match test {
+        Test::Fadd => AtomicOp::Add(word(operand)),
+        Test::Swap => AtomicOp::Swap(word(operand)),
+        _ => AtomicOp::CompareSwap { expected: word(before), new: word(operand) },
+    })
+}
+
+#[inline(always)]
+pub(super) fn apply(test: Test, word: u64, operand: u64) -> u64 {
     if matches!(test, Test::Swap | Test::Cswap) { operand } else { word.wrapping_add(operand) }
 }
 
-fn check<W: Word>(found: u64, expected: u64, operations: u64) -> Result<()> {
+pub(super) fn check<W: Word>(found: u64, expected: u64, operations: u64) -> Result<()> {
     let expected = expected & W::MASK;
     ensure!(
         found == expected,

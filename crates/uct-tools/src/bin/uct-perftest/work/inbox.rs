@@ -1,5 +1,7 @@
 //! The event handler, and what it has seen.
 
+use std::io;
+
 use anyhow::{Result, anyhow, ensure};
 use uct::{Completion, Error, Event, Local, Message};
 
@@ -122,4 +124,10 @@ pub(super) fn explain(error: Error) -> anyhow::Error {
         Error::TooLarge { .. } => Unfit(anyhow!("{error}; try -D zcopy")).into(),
         _ => error.into(),
     }
+}
+
+/// The same for the byte stream, whose only other error is its end.
+#[cold]
+pub(super) fn explain_io(error: io::Error) -> anyhow::Error {
+    explain(error.downcast().unwrap_or(Error::Closed))
 }

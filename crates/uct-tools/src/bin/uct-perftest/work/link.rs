@@ -176,7 +176,7 @@ impl<'a> Link<'a> {
             }
             Idle::Sleep => !self.iface.wait(Some(LONGEST_SLEEP))?,
         };
-        if look_up && self.control.is_some_and(Control::is_readable) {
+        if look_up && self.control.is_some_and(Control::has_given_up) {
             bail!(PeerGone::HungUp);
         }
         Ok(())

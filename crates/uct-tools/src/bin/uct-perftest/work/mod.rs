@@ -15,6 +15,7 @@ mod rma;
 mod setup;
 mod tag;
 mod team;
+mod thread_safe;
 
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ pub(crate) use pattern::Pattern;
 use setup::Memory;
 use tag::TagBench;
 use team::{Member, Team};
+use thread_safe::SharedBench;
 
 use crate::control::{Message, PATIENCE, out_of_turn};
 use crate::partner::Partner;
@@ -133,9 +135,14 @@ fn connect<'a>(
 ) -> Result<Team<'a>> {
     let is_crowded = spec.threads > if cpus.is_empty() { host::allowed_cpus()?.len() } else { cpus.len() };
     *memory = ifaces.iter().map(|_| Memory::new(spec, role)).collect::<Result<_>>()?;
+    // A single thread stays where it is, as in `Team`.
+    let mut own_cpus = cpus.iter().copied().filter(|_| spec.threads > 1).cycle();
     let members = ifaces.into_iter().zip(memory).map(|(iface, memory)| -> Result<Box<dyn Member>> {
-        Ok(match spec.test.family() {
-            Family::Tag => Box::new(TagBench::connect(iface, spec, role, partner)?),
+        Ok(match (spec.test.family(), partner) {
+            (_, Some(partner)) if spec.thread_safe => {
+                Box::new(SharedBench::connect(iface, spec, role, partner, own_cpus.next())?)
+            }
+            (Family::Tag, _) => Box::new(TagBench::connect(iface, spec, role, partner)?),
             _ => Box::new(setup::connect(iface, spec, role, memory, partner, is_crowded)?),
         })
     });

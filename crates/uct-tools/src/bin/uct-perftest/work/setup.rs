@@ -26,6 +26,7 @@ pub(super) struct Memory {
 impl Memory {
     pub(super) fn new(spec: &Spec, role: Role) -> Result<Self> {
         let (source, sink) = match spec.test {
+            _ if spec.thread_safe => (false, false),
             Test::AmLat | Test::PutLat => (true, true),
             Test::AmBw | Test::PutBw => (role.leads, role.follows),
             Test::Get | Test::GetBw => (role.follows, role.leads),
@@ -58,7 +59,7 @@ pub(super) fn connect<'a>(
     let family = spec.test.family();
     let is_target = family != Family::Message && (role.follows || spec.test.is_ping_pong());
     let own = is_target.then(|| target_region(&iface, spec.size())).transpose()?;
-    let Meeting { ep, key, shares_cpu } = meet(&mut iface, partner, own.as_ref().map(Region::key))?;
+    let Meeting { ep, key, shares_cpu, .. } = meet(&mut iface, partner, own.as_ref().map(Region::key))?;
 
     let idle = match spec.wait {
         Wait::Spin if !shares_cpu && !is_crowded => Idle::Spin,
@@ -108,7 +109,7 @@ pub(super) fn connect<'a>(
 }
 
 /// The region that the peer accesses, zeroed and touched.
-fn target_region(iface: &AnyIface, len: usize) -> Result<Region> {
+pub(super) fn target_region(iface: &AnyIface, len: usize) -> Result<Region> {
     const ZEROS: &[u8] = &[0; 4096];
     let region = iface.domain().region(len.max(1), Rights::ReadWrite)?;
     for offset in (0..len).step_by(ZEROS.len()) {

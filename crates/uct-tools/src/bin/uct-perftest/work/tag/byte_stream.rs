@@ -1,11 +1,11 @@
 //! The tests of the byte stream, in `write_all` and `read_exact`.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 
 use anyhow::Result;
-use uct::Error;
 
-use super::{Laps, TagBench, explain, lap};
+use super::{Laps, TagBench, lap};
+use crate::work::inbox::explain_io;
 
 /// A side that is its own peer reads after this many bytes, before a write would wait for that.
 const ALONE_PIECE: usize = 1 << 20;
@@ -28,18 +28,20 @@ impl TagBench<'_> {
         let Self { tagged, side, sources, sinks, .. } = self;
         let source = &mut sources[..if writes { side.size } else { 0 }];
         let sink = &mut sinks[..if reads { side.size } else { 0 }];
-        let mut stream = tagged.stream(side.ep);
         if writes {
             side.produce(source);
         }
         let moved = if writes && reads {
             let mut pieces = source.chunks(ALONE_PIECE).zip(sink.chunks_mut(ALONE_PIECE));
-            pieces.try_for_each(|(from, to)| stream.write_all(from).and_then(|()| stream.read_exact(to)))
+            pieces.try_for_each(|(from, to)| {
+                tagged.stream(side.ep).write_all(from)?;
+                tagged.stream(side.from).read_exact(to)
+            })
         } else {
+            let mut stream = tagged.stream(side.ep);
             stream.write_all(source).and_then(|()| stream.read_exact(sink))
         };
-        // The only other error is the end of the stream.
-        moved.map_err(|error: io::Error| explain(error.downcast().unwrap_or(Error::Closed)))?;
+        moved.map_err(explain_io)?;
         if reads && side.touches_bytes { side.read(sink.len(), sink) } else { Ok(()) }
     }
 }

@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use regions::Regions;
 use side::Side;
+pub(super) use side::touch_lines;
 use uct::tag::{Filter, Tagged};
 use uct::ucs::alloc::Allocation;
-use uct::{AnyIface, IfaceExt, Ticket, Tx};
+use uct::{AnyIface, Ep, IfaceExt, Ticket, Tx};
 
 use super::Role;
 use super::inbox::explain;
@@ -24,8 +25,8 @@ use super::team::Member;
 use crate::partner::{Partner, meet};
 use crate::spec::{Spec, Test, Wait};
 
-const DATA: u64 = 7;
-const SIGNAL: u64 = 8;
+pub(super) const DATA: u64 = 7;
+pub(super) const SIGNAL: u64 = 8;
 const CACHE_LINE: usize = 64;
 
 type Worker = Tagged<AnyIface>;
@@ -65,6 +66,7 @@ impl<'a> TagBench<'a> {
         };
         let (sources, sinks) = (private(len * usize::from(sends))?, private(len * usize::from(receives))?);
         let ep = meet(&mut tagged, partner, None)?.ep;
+        let from = if partner.is_some() { ep } else { other_end(&mut tagged, ep)? };
         let (is_sync, pattern) =
             (matches!(spec.test, Test::TagSyncLat | Test::TagSyncBw), Pattern::new(spec, 0));
         Ok(Self {
@@ -74,6 +76,7 @@ impl<'a> TagBench<'a> {
             regions,
             side: Side {
                 ep,
+                from,
                 spec,
                 role,
                 size,
@@ -122,6 +125,12 @@ impl<'a> TagBench<'a> {
             false => self.use_slices::<true>(count, laps),
         }
     }
+}
+
+/// Except on `self`, an iface's connection to itself has two endpoints. A message shows the one at which `ep` ends.
+fn other_end(tagged: &mut Worker, ep: Ep) -> Result<Ep> {
+    tagged.send_blocking(ep, SIGNAL, &[0_u8]).map_err(explain)?;
+    Ok(tagged.recv_blocking(Filter::tag(SIGNAL), &mut [0_u8]).map_err(explain)?.from)
 }
 
 #[cold]

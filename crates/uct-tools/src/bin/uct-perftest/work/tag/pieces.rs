@@ -59,14 +59,14 @@ impl Pass<'_, '_> {
         let wanted = if reads && takes_any { side.size } else { 0 };
 
         while writing.is_some() || reading.is_some() || *ahead < wanted {
-            let (mut stream, mut written, mut read) = (tagged.stream(side.ep), 0, 0);
+            let (mut written, mut read) = (0, 0);
             if let Some(place) = &writing {
-                let bytes = &sources[place.clone()];
+                let (mut stream, bytes) = (tagged.stream(side.ep), &sources[place.clone()]);
                 written = moved(if *polls { stream.try_write(bytes) } else { plain(stream.write(bytes)) })?;
                 advance(&mut writing, written, &mut to_write);
             }
             if let Some(place) = reading.clone().or((*ahead < wanted).then_some(0..LONGEST_PIECE)) {
-                let sink = &mut sinks[place];
+                let (mut stream, sink) = (tagged.stream(side.from), &mut sinks[place]);
                 read =
                     moved(if *polls { stream.try_read(sink, |_, _| {}) } else { plain(stream.read(sink)) })?;
                 advance(&mut reading, read, &mut to_read);

@@ -11,6 +11,8 @@ use crate::spec::Spec;
 
 pub(super) struct Side<'a> {
     pub(super) ep: Ep,
+    /// Where the peer's messages come from. That is `ep`, unless this side is its own peer.
+    pub(super) from: Ep,
     pub(super) spec: &'a Spec,
     pub(super) role: Role,
     pub(super) size: usize,
@@ -32,7 +34,7 @@ impl Side<'_> {
     pub(super) fn next_filter<const PLAIN: bool>(&self, tagged: &mut Worker) -> Result<Filter> {
         // Even a wildcard names the peer, so that the receive fails if that dies.
         let filter = if !PLAIN && self.spec.wildcard { Filter::masked(DATA, 0) } else { Filter::tag(DATA) };
-        let filter = filter.from(self.ep);
+        let filter = filter.from(self.from);
         if !PLAIN && self.spec.unexpected {
             let probe = tagged.post_probe(filter).map_err(explain)?;
             if self.sleeps {
@@ -119,9 +121,15 @@ impl Side<'_> {
         if self.spec.verify {
             self.pattern.check(self.received, sink)?;
         } else {
-            black_box(sink.iter().step_by(CACHE_LINE).fold(0, |sum, byte| sum ^ byte));
+            touch_lines(sink);
         }
         self.received += 1;
         Ok(())
     }
+}
+
+/// What `--fresh` does with a message.
+#[inline(always)]
+pub(crate) fn touch_lines(sink: &[u8]) {
+    black_box(sink.iter().step_by(CACHE_LINE).fold(0, |sum, byte| sum ^ byte));
 }
