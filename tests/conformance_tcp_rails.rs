@@ -10,7 +10,7 @@ use netns::Host;
 use uct::settings::{Entry, KEEPALIVE_TIMEOUT, NET_DEVICES};
 use uct::{Settings, Tcp};
 
-uct_conformance::suite!(Tcp, settings = enter_host(), optional = true);
+uct_conformance::suite!(Tcp, settings = enter_host(), optional = true, kills = 100);
 
 /// The case's own host is the switch of both networks, and its peers start there.
 fn enter_host() -> Settings {

@@ -1,6 +1,8 @@
 //! The examples run, in the way that the README says.
 #![cfg(feature = "posix")]
 
+#[path = "support/cargo.rs"]
+mod cargo;
 #[path = "support/netns.rs"]
 mod netns;
 mod support;
@@ -8,9 +10,11 @@ mod support;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
+use cargo::cargo;
+
 /// Goes through cargo, so that a run of this test alone never meets a stale example.
 fn example(name: &str) -> Command {
-    let mut command = Command::new(env!("CARGO"));
+    let mut command = cargo();
     command
         .args(["run", "--quiet", "--offline", "--features", "tokio", "--example", name, "--"])
         .current_dir(env!("CARGO_MANIFEST_DIR"))

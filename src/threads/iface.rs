@@ -26,7 +26,7 @@ pub struct SharedIface<I: Iface = AnyIface>(pub(super) AsyncTagged<I>);
 
 #[expect(clippy::missing_errors_doc, reason = "the errors stand once, above")]
 impl<I: Iface> SharedIface<I> {
-    /// Takes an iface that has no endpoints yet, and starts the thread that progresses it.
+    /// Takes an iface, and starts the thread that progresses it. `connect` gives a handle on an endpoint that it has already.
     pub fn new(iface: I) -> Result<Self> {
         let shared = Shared::new(iface.into(), true, false);
         shared.start_thread().map(|()| Self(AsyncTagged(AsyncIface { shared })))

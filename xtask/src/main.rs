@@ -2,6 +2,8 @@
 
 mod bench;
 mod bindings;
+#[path = "../../tests/support/cargo.rs"]
+mod cargo;
 mod guest;
 mod guest_tests;
 #[path = "../../tests/support/netns.rs"]

@@ -7,6 +7,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use crate::cargo::cargo;
 use crate::shell::{output, workspace};
 
 /// Exchanges checked traffic among processes that are killed, stopped and restarted, or whose links are cut.
@@ -22,7 +23,7 @@ impl Soak {
     pub(crate) fn run(self) -> Result<ExitCode> {
         // Naming its test selects the features of `cargo test --workspace`, so that nothing is compiled twice.
         let build = "test --no-run --workspace --test soak --message-format=json-render-diagnostics";
-        let messages = output(Command::new(env!("CARGO")).current_dir(workspace()).args(build.split(' ')))?;
+        let messages = output(cargo().current_dir(workspace()).args(build.split(' ')))?;
         let program = messages
             .lines()
             .filter_map(|line| serde_json::from_str::<Value>(line).ok())

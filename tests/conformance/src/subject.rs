@@ -14,6 +14,7 @@ pub struct Subject {
     pub(crate) device: Option<String>,
     pub(crate) settings: Settings,
     pub(crate) optional: bool,
+    pub(crate) kills: u64,
 }
 
 impl Subject {
@@ -26,6 +27,7 @@ impl Subject {
             device: None,
             settings: Settings::default(),
             optional: false,
+            kills: 1000,
         }
     }
 
@@ -42,6 +44,11 @@ impl Subject {
     /// Whether a machine that cannot open it skips the cases. Otherwise they fail.
     pub fn optional(self, optional: bool) -> Self {
         Self { optional, ..self }
+    }
+
+    /// How many senders one case starts and kills, in place of a thousand. For a subject that is slow to set up.
+    pub fn kills(self, kills: u64) -> Self {
+        Self { kills, ..self }
     }
 
     pub(crate) fn open(&self, settings: &Settings) -> Result<Engine, SetupError> {

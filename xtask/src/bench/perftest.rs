@@ -1,6 +1,5 @@
 //! Our side of a duel.
 
-use std::env;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
@@ -8,11 +7,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::case::Case;
+use crate::cargo::cargo;
 use crate::shell::{output, workspace};
 
 /// Builds one `target` of a package for release, and returns where it is.
 pub(super) fn build_release(package: &str, target: &str) -> Result<PathBuf> {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = cargo();
     cargo.args(["build", "--release", "-p", package, target, "--message-format=json-render-diagnostics"]);
     let messages = output(cargo.current_dir(workspace()))?;
     let file = |line| Some(serde_json::from_str::<Value>(line).ok()?["filenames"][0].as_str()?.into());

@@ -4,7 +4,7 @@ mod runner;
 mod suites;
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -12,6 +12,7 @@ use clap::builder::PossibleValuesParser;
 use serde_json::Value;
 use suites::{SUITES, Suite};
 
+use crate::cargo::cargo;
 use crate::guest::Machine;
 use crate::shell::{output, workspace};
 
@@ -64,7 +65,7 @@ impl GuestTests {
 
 /// Copies the programs of `suite` into `directory`.
 fn build(suite: &Suite, directory: &Path) -> Result<()> {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = cargo();
     // The whole workspace selects the features of the usual test command, so that nothing is compiled twice.
     cargo.args(["test", "--workspace", "--no-run", "--message-format=json-render-diagnostics"]);
     cargo.args(suite.programs.iter().map(|program| program.selection()));

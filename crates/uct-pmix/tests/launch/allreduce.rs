@@ -7,12 +7,13 @@ use std::sync::LazyLock;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::cargo::cargo;
 use crate::mpirun::Cluster;
 use crate::succeed;
 
 /// Goes through cargo, so that a run of this test alone never meets a stale example.
 static PROGRAM: LazyLock<String> = LazyLock::new(|| {
-    let mut build = Command::new(env!("CARGO"));
+    let mut build = cargo();
     // The workspace selects the features of the usual test command, so that nothing is compiled twice.
     build.args(["build", "--workspace", "--offline", "--message-format=json", "--example", "allreduce"]);
     let said = succeed(build.current_dir(env!("CARGO_MANIFEST_DIR")));

@@ -1,6 +1,8 @@
 //! Jobs of real processes, alone and under `mpirun`.
 
 mod allreduce;
+#[path = "../../../../tests/support/cargo.rs"]
+mod cargo;
 mod job;
 #[path = "../../../../tests/support/mpirun.rs"]
 mod mpirun;

@@ -58,8 +58,8 @@ pub(super) fn a_thousand_killed_senders_harm_no_other(t: &Test) {
     });
     let (mut node, survivors) = (t.node(), [survivor.spawn(), survivor.spawn()]);
     let eps = survivors.each_ref().map(|peer| node.invite(peer));
-    let mut fds = 0;
-    for round in 0..repeats(1000) {
+    let (kills, mut fds) = (repeats(t.subject.kills), 0);
+    for round in 0..kills {
         let mut peer = victim.spawn();
         let ep = node.invite(&peer);
         survivors.iter().for_each(|peer| peer.send(b"more"));
@@ -80,10 +80,10 @@ pub(super) fn a_thousand_killed_senders_harm_no_other(t: &Test) {
         }
     }
     assert!(open_fds().len() <= fds + 8, "dead peers leave fds behind");
-    assert_eq!(node.log.ended.len() as u64, repeats(1000));
+    assert_eq!(node.log.ended.len() as u64, kills);
     for peer in survivors {
         peer.signal();
-        assert_eq!(node.hear_number(&peer), repeats(1000) * 50);
+        assert_eq!(node.hear_number(&peer), kills * 50);
         peer.signal();
         peer.join();
     }
