@@ -1,4 +1,4 @@
-//! The manual's links lead somewhere, its guide shows the example, and its page on trouble quotes real messages.
+//! The manual's links lead somewhere, its guide shows the example, and the messages and tests that it quotes exist.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -59,4 +59,23 @@ fn the_messages_on_the_page_on_trouble_are_in_the_code() {
     assert!(messages.len() > 20, "it quotes only {messages:?}");
     messages.retain(|message| !code.contains(message));
     assert_eq!(messages, [""; 0]);
+}
+
+/// Tests are named as `module::test`, where the module is the test's file or the directory that holds it.
+fn defines(file: &Path, module: &str, test: &str) -> bool {
+    let has_signature =
+        |text: String| ["(", "<"].iter().any(|next| text.contains(&format!("fn {test}{next}")));
+    file.with_extension("").iter().rev().take(2).any(|name| name == module) && has_signature(read(file))
+}
+
+#[test]
+fn every_test_that_the_page_on_tests_names_exists() {
+    let (page, files) = (read("tests/README.md"), files(root(), ".rs"));
+    let situations = page.split("\n## ").find(|section| section.starts_with("Situations")).unwrap();
+    let quoted = situations.split('`').skip(1).step_by(2);
+    let names = quoted.filter_map(|name| name.split_once("::"));
+    let mut tests = Vec::from_iter(names.filter(|(_, test)| test.contains('_')));
+    assert!(tests.len() > 50, "the page names only {tests:?}");
+    tests.retain(|(module, test)| !files.iter().any(|file| defines(file, module, test)));
+    assert_eq!(tests, [], "these tests do not exist");
 }

@@ -33,17 +33,22 @@ impl Network {
         }
     }
 
-    /// Whether `ip` of `peer` is a better way to it than the connection of a `call` to its listener.
-    pub(crate) fn beats_call(&self, call: impl AsFd, ip: IpAddr, peer: &Location) -> bool {
+    /// Those `routes` to `peer` that are better than the connection of a `call` to its listener.
+    pub(crate) fn better_than_call(
+        &self,
+        call: impl AsFd,
+        routes: &[SocketAddr],
+        peer: &Location,
+    ) -> Vec<SocketAddr> {
         let called = peer_of(&call).zip(self.viewpoint.carrier_of(&call));
-        called.is_some_and(|(called, by)| self.viewpoint.beats(ip, (called, by), peer))
+        let is_better =
+            |to: &SocketAddr| called.is_some_and(|called| self.viewpoint.beats(to.ip(), called, peer));
+        routes.iter().copied().filter(is_better).collect()
     }
 
-    /// Whether a call to `ip` would leave by the interface of a connected socket.
-    pub(crate) fn shares_link(&self, socket: impl AsFd, ip: IpAddr) -> bool {
-        self.viewpoint
-            .interface_to(ip)
-            .is_some_and(|interface| self.device_of(socket) == Some(&interface.name))
+    /// The name of the interface that is on a subnet with `ip`.
+    pub(crate) fn device_to(&self, ip: IpAddr) -> Option<&str> {
+        self.viewpoint.interface_to(ip).map(|interface| &*interface.name)
     }
 
     /// The name of the interface by which the bytes of a connected socket leave.

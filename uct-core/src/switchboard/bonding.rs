@@ -146,7 +146,9 @@ impl Proposal {
                 return (hello.bond, hello.rail) = ((*token).into(), id.encode().into());
             }
         };
-        let addresses: Vec<_> = match links.iter().position(|link| network.shares_link(socket, link.ip())) {
+        let device = network.device_of(socket);
+        let is_called = |link: &SocketAddr| device.is_some() && network.device_to(link.ip()) == device;
+        let addresses: Vec<_> = match links.iter().position(is_called) {
             Some(called) => {
                 links[..=called].rotate_right(1);
                 links.iter().copied().take(carriers.max_rails).collect()
@@ -154,8 +156,7 @@ impl Proposal {
             None => target.ip_address().into_iter().collect(),
         };
         // A socket is no help if it fails with the one port.
-        let is_on_port =
-            network.device_of(socket).is_some_and(|name| carriers.interfaces.iter().any(|it| it == name));
+        let is_on_port = device.is_some_and(|name| carriers.interfaces.iter().any(|it| it == name));
         let is_one_link = addresses.len() == 1 && carriers.ports.len() == 1 && is_on_port;
         let sockets = carriers.sockets.filter(|_| !is_one_link).map_or(0, |_| addresses.len());
         let rails = Rails { ports: carriers.ports.len(), sockets };

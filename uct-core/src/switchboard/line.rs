@@ -197,7 +197,7 @@ impl Switchboard {
         network.device_of(self.socket_of(ep)?).filter(|&own| own != device)
     }
 
-    pub(super) fn socket_of(&self, ep: Ep) -> Option<&PrivateFd> {
+    fn socket_of(&self, ep: Ep) -> Option<&PrivateFd> {
         Some(&self.lines.get(ep.index())?.as_ref()?.connection.as_ref()?.socket)
     }
 

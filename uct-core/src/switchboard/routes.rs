@@ -112,9 +112,10 @@ impl Switchboard {
             (Some(_), Some(last)) => (on_network ^ 1 << last, OWN_PORT_PATIENCE.min(self.timeout / 4)),
             _ => (on_network, Duration::MAX),
         };
+        let called = self.network.as_ref().zip(listener.as_ref());
+        let better = called.map(|(network, call)| network.better_than_call(call, &ips, &address.location));
         for to in ips {
-            let called = self.network.as_ref().zip(listener.as_ref());
-            let is_better = called.is_some_and(|(it, call)| it.beats_call(call, to.ip(), &address.location));
+            let is_better = better.as_ref().is_some_and(|better| better.contains(&to));
             routes.push(by_address(if is_better { on_network } else { on_own_port }, patience)(to.into()));
         }
         let is_elsewhere =

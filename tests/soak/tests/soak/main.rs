@@ -3,4 +3,3 @@
 mod defects;
 #[path = "../../../support/netns.rs"]
 mod netns;
-mod page;

@@ -105,7 +105,7 @@ impl Transfers {
 
     /// Writes without end must not keep a record waiting.
     pub(super) fn takes_writes(&self) -> bool {
-        self.ops.len() < MAX_PENDING && !(self.record_waits && self.writes > 0)
+        self.ops.len() < MAX_PENDING && !self.record_waits
     }
 
     pub(super) fn holds_up_records(&self) -> bool {

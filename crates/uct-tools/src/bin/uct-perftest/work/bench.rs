@@ -262,12 +262,6 @@ impl Workload for Bench<'_> {
     }
 
     fn shape(&self) -> Shape {
-        let attributes = self.link.iface.attributes_of(self.link.ep);
-        Shape {
-            iterations_per_lap: 1,
-            operations_per_iteration: if self.spec.test.is_ping_pong() { 2 } else { 1 },
-            layout: Some(self.layout),
-            carrier: Some(attributes.clone()),
-        }
+        Shape::over(self.link.iface.attributes_of(self.link.ep), self.spec.test, Some(self.layout))
     }
 }

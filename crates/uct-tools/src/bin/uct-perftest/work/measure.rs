@@ -6,7 +6,7 @@ use anyhow::Result;
 use hdrhistogram::Histogram;
 
 use crate::report::Bar;
-use crate::spec::{Layout, MAX_ITERATIONS};
+use crate::spec::{Layout, MAX_ITERATIONS, Test};
 
 /// The fewest laps that a median is taken from, unless the timed pass had fewer.
 const FEWEST_LAPS: u64 = 10;
@@ -36,6 +36,18 @@ pub(crate) struct Shape {
     pub(crate) layout: Option<Layout>,
     /// The transport that the operations went through, which `auto` chooses for itself.
     pub(crate) carrier: Option<uct::Attributes>,
+}
+
+impl Shape {
+    /// That of a `test` between two sides.
+    pub(super) fn over(carrier: &uct::Attributes, test: Test, layout: Option<Layout>) -> Self {
+        Self {
+            iterations_per_lap: 1,
+            operations_per_iteration: if test.is_ping_pong() { 2 } else { 1 },
+            layout,
+            carrier: Some(carrier.clone()),
+        }
+    }
 }
 
 #[derive(Debug)]

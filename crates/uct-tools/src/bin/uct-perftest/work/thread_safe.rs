@@ -251,11 +251,6 @@ impl Workload for SharedBench<'_> {
     }
 
     fn shape(&self) -> Shape {
-        Shape {
-            iterations_per_lap: 1,
-            operations_per_iteration: if self.spec.test.is_ping_pong() { 2 } else { 1 },
-            layout: None,
-            carrier: Some(self.carrier.clone()),
-        }
+        Shape::over(&self.carrier, self.spec.test, None)
     }
 }

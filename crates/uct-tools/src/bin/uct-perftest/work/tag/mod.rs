@@ -178,11 +178,6 @@ impl Workload for TagBench<'_> {
     }
 
     fn shape(&self) -> Shape {
-        Shape {
-            iterations_per_lap: 1,
-            operations_per_iteration: if self.side.spec.test.is_ping_pong() { 2 } else { 1 },
-            layout: None,
-            carrier: Some(self.tagged.attributes_of(self.side.ep).clone()),
-        }
+        Shape::over(self.tagged.attributes_of(self.side.ep), self.side.spec.test, None)
     }
 }
